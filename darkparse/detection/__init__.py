@@ -1,0 +1,1 @@
+"""From a picture to the network's input, and from its heads to boxes."""

@@ -1,0 +1,37 @@
+"""What darkparse raises about its input. Each message is one line: the place, the cause and the way out."""
+
+
+class DarkparseError(Exception):
+    """The base of every error that a user's files, options or machine can cause."""
+
+
+class CfgError(DarkparseError):
+    """A cfg is malformed, ambiguous or asks for something unsupported."""
+
+
+class WeightsError(DarkparseError):
+    """A weights file is damaged or does not belong to its cfg."""
+
+
+class ModelError(DarkparseError):
+    """A model cannot be found, or cannot do what was asked of it."""
+
+
+class SourceError(DarkparseError):
+    """A picture, video or stream cannot be read."""
+
+
+class DatasetError(DarkparseError):
+    """A dataset or one of its labels cannot be used."""
+
+
+class DeviceError(DarkparseError):
+    """The device that was asked for does not work here."""
+
+
+class OutputError(DarkparseError):
+    """A result cannot be written, or writing it would destroy something."""
+
+
+class DarkparseWarning(UserWarning):
+    """Input that works, but is probably not what its author meant."""

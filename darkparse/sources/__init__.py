@@ -1,0 +1,1 @@
+"""Pictures, folders, video and streams, as frames."""
