@@ -1,0 +1,205 @@
+"""Convolutions, and the operators between them, move to the blocked layout, and 3x3 ones to Winograd where it pays.
+
+onnxruntime makes the same change of layout itself, but only along unbroken runs of operators that it knows. Here an
+operator without a rule gets its inputs back in NCHW and runs unchanged.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from darkparse.graph.builder import Graph, Node
+from darkparse.runtime.passes.blocked import direct, winograd
+from darkparse.runtime.passes.blocked.maps import Floats, Map, block_size, blocked_op, whole_blocks
+from darkparse.runtime.passes.blocked.tiles import Layer, best_tile
+from darkparse.runtime.passes.editing import Edit, static_shapes
+
+_DEFAULTS = {"pads": 0, "strides": 1, "dilations": 1, "group": 1, "ceil_mode": 0, "storage_order": 0}
+_MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one is put in order at once
+
+
+def block_channels(graph: Graph, threads: int) -> Graph:
+    return _Blocker(graph, threads).run() if block_size() else graph
+
+
+class _Blocker:
+    """Each rule returns the node's result, or None to leave the node as it is."""
+
+    def __init__(self, graph: Graph, threads: int) -> None:
+        self.edit = Edit(graph)
+        self.threads = threads
+        self.constants = graph.constants
+        self.shapes = {name: shape for name, shape in static_shapes(graph).items() if len(shape) == 4}
+        self.maps: dict[str, Map] = {}
+        self.plain = {*graph.constants, *(port.name for port in graph.inputs), ""}
+        self.result = ""
+
+    def run(self) -> Graph:
+        for node in self.edit.pending():
+            self.result = node.outputs[0]
+            rule = _RULES.get(node.op) if self._is_eligible(node) else None
+            if result := rule and rule(self, node):
+                self.maps[self.result] = result
+            else:
+                self._unblock(*node.inputs)
+                self.edit.keep(node)
+                self.plain.update(node.outputs)
+        self._unblock(*(port.name for port in self.edit.old.outputs))
+        return self.edit.finish()
+
+    def _is_eligible(self, node: Node) -> bool:
+        return (
+            (node.domain, len(node.outputs)) == ("", 1)
+            and node.outputs[0] in self.shapes
+            and "auto_pad" not in node.attributes
+            and (node.inputs[0] in self.shapes if node.op == "Conv" else any(n in self.maps for n in node.inputs))
+        )
+
+    def _unblock(self, *names: str) -> None:
+        for name in names:
+            if name not in self.plain:
+                x = self._ordered(name)
+                blocked_op("ReorderOutput", x.value, channels=x.channels)
+                self.edit.name_last(name)
+                self.plain.add(name)
+
+    def _map(self, name: str) -> Map:
+        if name not in self.maps:
+            x, shape = self.edit.value(name), self.shapes[name]
+            if extra := -shape[1] % 4:  # the kernel takes four channels at a time
+                x = x.op("Pad", [0, 0, 0, 0, 0, extra, 0, 0])
+            self.maps[name] = Map.ordered(blocked_op("ReorderInput", x), shape)
+        return self.maps[name]
+
+    def _ordered(self, name: str) -> Map:
+        self.maps[name] = self._map(name).in_order()
+        return self.maps[name]
+
+    def _alike(self, names: list[str]) -> list[Map]:
+        maps = [self._map(name) for name in names]
+        return maps if all(map(maps[0].is_laid_out_like, maps)) else [self._ordered(name) for name in names]
+
+    def _fuse(self, node: Node) -> None:
+        self.edit.absorb(node)
+        self.result = node.outputs[0]
+
+    def convolution(self, node: Node) -> Map | None:
+        source, *parameters = node.inputs
+        if any(name not in self.constants for name in parameters):
+            return None
+        weights = self.constants[parameters[0]]
+        bias = self.constants[parameters[1]] if parameters[1:] else np.zeros(len(weights), np.float32)
+        settings, channels, block = _settings(node), self.shapes[source][1], block_size()
+        groups = settings.get("group", 1)
+        depthwise = groups == channels == len(weights)
+        if groups > 1 and not depthwise and (channels // groups % block or len(weights) // groups % block):
+            return None
+        is_3x3 = weights.shape[2:] == (3, 3) and settings == {"pads": [1] * 4}
+        if is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
+            return result
+
+        attributes = settings | self._fused_activation(node)
+        if groups == 1 and channels < block and source in self.plain:
+            value = direct.convolve_picture(self.edit.value(source), self.shapes[source], weights, bias, attributes)
+        elif weights.shape[2:] == (1, 1) and settings.keys() <= {"group"}:
+            return direct.convolve_pointwise(self._map(source), weights, bias, attributes)
+        else:
+            value = direct.convolve(self._ordered(source), weights, bias, attributes)
+        return Map.ordered(value, self.shapes[self.result])
+
+    def _fused_activation(self, node: Node) -> dict[str, Any]:
+        if not (activation := self.edit.only_reader(node, "LeakyRelu", "Relu")):
+            return {}
+        self._fuse(activation)
+        slope = {"activation_params": [activation.attributes.get("alpha", 0.01)]} if activation.op != "Relu" else {}
+        return {"activation": activation.op, **slope}
+
+    def _winograd(self, node: Node, weights: Floats, bias: Floats) -> Map | None:
+        _, channels, height, width = self.shapes[node.inputs[0]]
+        pool = self.edit.only_reader(node, "MaxPool")
+        pooled = pool is not None and height % 2 == width % 2 == 0 and self._halves(pool)
+        layer = Layer(whole_blocks(channels), whole_blocks(len(weights)), height, width, pooled)
+        if not (tile := best_tile(layer, block_size(), self.threads)):
+            return None
+        if pool and pooled and tile.holds_pool_windows():
+            self._fuse(pool)
+        else:
+            layer = replace(layer, pooled=False)
+        result = winograd.convolve(self._map(node.inputs[0]), weights, bias, layer, tile)
+        return result.in_order() if prod(result.grid) > _MOST_UNUSED * result.slots.size else result
+
+    def _halves(self, pool: Node) -> bool:
+        """Whether a pool of an even map takes 2x2 windows from its corner. Darknet adds padding that they never reach."""
+        settings = _settings(pool)
+        top, left, bottom, right = settings.pop("pads", [0] * 4)
+        is_2x2 = list(pool.attributes["kernel_shape"]) == [2, 2] and settings == {"strides": [2, 2]}
+        return is_2x2 and top == left == 0 and max(bottom, right) <= 1
+
+    def pool(self, node: Node) -> Map | None:
+        if _settings(node).keys() - {"pads", "strides"}:
+            return None
+        value = blocked_op(node.op, self._ordered(node.inputs[0]).value, **node.attributes)
+        return Map.ordered(value, self.shapes[self.result])
+
+    def elementwise(self, node: Node) -> Map | None:
+        shape = self.shapes[self.result]
+        scalars = {name for name in node.inputs if not name or np.size(self.constants.get(name, ())) == 1}
+        tensors = [name for name in node.inputs if name not in scalars]
+        if any(self.shapes.get(name) != shape for name in tensors):
+            return None
+        if node.op == "Div" and shape[1] % block_size():  # 0 / 0 in an unused channel would spread
+            return None
+        maps = dict(zip(tensors, self._alike(tensors), strict=True))
+        operands = [maps[name].value if name in maps else self.edit.value(name) for name in node.inputs]
+        return replace(maps[tensors[0]], value=self.edit.new.op(node.op, *operands, **node.attributes))
+
+    def concat(self, node: Node) -> Map | None:
+        if node.attributes["axis"] != 1 or any(name not in self.shapes for name in node.inputs):
+            return None
+        if any(self.shapes[name][1] % block_size() for name in node.inputs[:-1]):
+            return None
+        maps = self._alike(node.inputs)
+        value = self.edit.new.op("Concat", *(x.value for x in maps), axis=1)
+        return replace(maps[0], value=value, channels=self.shapes[self.result][1])
+
+    def slice(self, node: Node) -> Map | None:
+        match [self.constants[name].tolist() if name in self.constants else None for name in node.inputs[1:]]:
+            case [[start], [_], [1]] | [[start], [_], [1], [1]] if start >= 0 and start % block_size() == 0:
+                x, channels = self.maps[node.inputs[0]], self.shapes[self.result][1]
+                return replace(x, value=x.value[:, start : start + whole_blocks(channels)], channels=channels)
+        return None
+
+    def upsample(self, node: Node) -> Map | None:
+        """Nearest-neighbour enlargement moves no data: several pixels share a slot."""
+        rounding = tuple(node.attributes.get(key) for key in ("coordinate_transformation_mode", "nearest_mode"))
+        repeats = node.attributes.get("mode", "nearest") == "nearest" and rounding in _REPEATING
+        scales = self.constants.get(node.inputs[2]) if len(node.inputs) == 3 else None
+        match scales.tolist() if repeats and scales is not None else None:
+            case [1, 1, down, across] if down % 1 == across % 1 == 0:
+                x = self.maps[node.inputs[0]]
+                return replace(x, slots=x.slots.repeat(int(down), 1).repeat(int(across), 2))
+        return None
+
+
+def _settings(node: Node) -> dict[str, Any]:
+    """The attributes of a convolution or pool that differ from ONNX's defaults."""
+    return {
+        key: np.array(value).tolist()
+        for key, value in node.attributes.items()
+        if key in _DEFAULTS and np.any(np.not_equal(value, _DEFAULTS[key]))
+    }
+
+
+_REPEATING = {(None, None), ("asymmetric", "floor")}
+_ELEMENTWISE = "Add Clip Div Elu HardSigmoid LeakyRelu Mul Neg Relu Selu Sigmoid Softplus Sub Tanh"
+_RULES: dict[str, Callable[[_Blocker, Node], Map | None]] = {
+    "Conv": _Blocker.convolution,
+    "Concat": _Blocker.concat,
+    "Resize": _Blocker.upsample,
+    "Slice": _Blocker.slice,
+    **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool"], _Blocker.pool),
+    **dict.fromkeys(_ELEMENTWISE.split(), _Blocker.elementwise),
+}

@@ -1,0 +1,118 @@
+"""Feature maps in the layout of onnxruntime's fastest CPU kernels.
+
+Those kernels store channels in blocks of one vector register: a tensor that claims the shape [N, C, H, W] really holds
+[N, C / block, H, W, block]. Reshapes are free, so any data that moves in whole blocks can be shown to them in any shape.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cache
+from math import prod
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from numpy.typing import NDArray
+
+from darkparse.graph.builder import Graph, Operand, Value
+from darkparse.graph.serialize import to_proto
+
+Floats = NDArray[np.float32]
+Indices = NDArray[np.int32]
+
+OUTSIDE = -1
+"""An index that reads as zero."""
+
+
+def blocked_op(op: str, x: Value, *others: Operand, **attributes: Any) -> Value:
+    return x.op(op, *others, domain="com.microsoft.nchwc", **attributes)
+
+
+@cache
+def block_size() -> int:
+    """Channels in a block: 16 with AVX-512, 8 on other x86-64 CPUs, and 0 where the runtime has no such kernels."""
+    graph = Graph()
+    graph.output(blocked_op("ReorderInput", graph.input("x", (1, 4, 1, 1))), "y")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    try:
+        session = onnxruntime.InferenceSession(to_proto(graph).SerializeToString(), options, ["CPUExecutionProvider"])
+        return int(session.run(None, {"x": np.zeros((1, 4, 1, 1), np.float32)})[0].shape[1])
+    except Exception:  # onnxruntime's errors share no narrower base
+        return 0
+
+
+def whole_blocks(channels: int) -> int:
+    return channels + -channels % block_size()
+
+
+def aligned_zeros(*shape: int) -> Floats:
+    """Starts on a cache line, so that no vector load straddles two."""
+    memory = np.zeros(prod(shape) + 16, np.float32)
+    start = -memory.ctypes.data % 64 // 4
+    return memory[start : start + prod(shape)].reshape(shape)
+
+
+def zero_extended(array: Floats, *lengths: int) -> Floats:
+    """`array` with its leading axes brought up to these lengths."""
+    if array.shape[: len(lengths)] == lengths:
+        return array
+    extended = np.zeros(lengths + array.shape[len(lengths) :], np.float32)
+    extended[tuple(map(slice, array.shape))] = array
+    return extended
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """A batch of feature maps whose pixels may be stored in any order, among unused ones.
+
+    Winograd's products leave pixels in tile order. Most operators do not care, so they are moved only when needed.
+    """
+
+    value: Value
+    channels: int
+    """Those that the last block holds beyond this count are finite and meaningless."""
+    grid: tuple[int, int, int]
+    """The N, H and W that `value` claims."""
+    slots: Indices
+    """For each [image, y, x], its place in the flattened grid."""
+
+    @staticmethod
+    def ordered(value: Value, shape: tuple[int, ...]) -> Map:
+        images, channels, height, width = shape
+        grid = (images, height, width)
+        return Map(value, channels, grid, np.arange(prod(grid), dtype=np.int32).reshape(grid))
+
+    @property
+    def shape(self) -> tuple[int, int, int, int]:
+        images, height, width = self.slots.shape
+        return images, self.channels, height, width
+
+    def is_laid_out_like(self, other: Map) -> bool:
+        return self.grid == other.grid and np.array_equal(self.slots, other.slots)
+
+    def in_order(self) -> Map:
+        wanted = Map.ordered(self.value, self.shape)
+        if self.is_laid_out_like(wanted):
+            return self
+        images, height, width = wanted.grid
+        pixels = self.gather(self.slots.reshape(images, -1))
+        return replace(wanted, value=pixels.reshape(images, whole_blocks(self.channels), height, width))
+
+    def gather(self, slots: Indices) -> Value:
+        """The pixels at `slots` [..., n], stored as [..., C / block, n, block]. The result is yet to be reshaped."""
+        block = block_size()
+        blocks, area = whole_blocks(self.channels) // block, self.grid[1] * self.grid[2]
+        count = self.grid[0] * blocks * area
+        first = (slots // area * blocks * area + slots % area)[..., None, :]
+        rows = first + np.arange(blocks, dtype=np.int32)[:, None] * area
+        if (outside := slots == OUTSIDE).any():
+            padded = self.value.reshape(count, block).op("Concat", np.zeros((1, block), np.float32), axis=0)
+            return padded.op("Gather", np.where(outside[..., None, :], count, rows).ravel())
+        # Rows that stay together are copied together.
+        rows = rows.ravel()
+        starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
+        run = int(np.gcd.reduce(np.r_[starts, rows[starts], rows.size, count]))
+        return self.value.reshape(-1, run * block).op("Gather", rows[::run] // run)

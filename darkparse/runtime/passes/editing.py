@@ -1,0 +1,68 @@
+"""What every pass needs in order to read one graph and write another."""
+
+from dataclasses import replace
+
+from onnx import shape_inference
+
+from darkparse.graph.builder import Graph, Node, Value
+from darkparse.graph.serialize import to_proto
+
+Shape = tuple[int, ...]
+
+
+class Edit:
+    """A graph being rewritten: a pass goes through `pending()` and keeps or replaces each node."""
+
+    def __init__(self, old: Graph) -> None:
+        self.old = old
+        self.new = replace(old, constants=dict(old.constants))  # made with the old nodes, so their names stay taken
+        self.new.nodes = []
+        self._absorbed: set[int] = set()
+        self._readers: dict[str, list[Node | None]] = {port.name: [None] for port in old.outputs}
+        for node in old.nodes:
+            for name in node.inputs:
+                self._readers.setdefault(name, []).append(node)
+
+    def readers(self, name: str) -> list[Node | None]:
+        """The nodes that read a tensor. None stands for the graph's caller."""
+        return self._readers.get(name, [])
+
+    def only_reader(self, node: Node, *ops: str) -> Node | None:
+        """The one node that reads the result of `node`, if it is one of these standard operators."""
+        match self.readers(node.outputs[0]):
+            case [Node(domain="", outputs=[_]) as reader] if reader.op in ops:
+                return reader
+        return None
+
+    def absorb(self, *nodes: Node) -> None:
+        """Skip these later nodes: their work is done by what replaces the current one."""
+        self._absorbed.update(map(id, nodes))
+
+    def pending(self) -> "filter[Node]":
+        return filter(lambda node: id(node) not in self._absorbed, self.old.nodes)
+
+    def keep(self, node: Node) -> None:
+        self.new.nodes.append(node)
+
+    def value(self, name: str) -> Value:
+        return Value(self.new, name)
+
+    def name_last(self, name: str) -> None:
+        """Make the newest node produce the old graph's tensor `name`."""
+        self.new.nodes[-1].outputs = [name]
+
+    def finish(self) -> Graph:
+        """The new graph, without whatever it no longer needs."""
+        return self.new.cut(self.new.inputs, self.new.outputs)
+
+
+def static_shapes(graph: Graph) -> dict[str, Shape]:
+    """The shape of each tensor whose dimensions are all known."""
+    weights = {name for name, array in graph.constants.items() if array.size > 16}
+    shapeless = replace(graph, outputs=[replace(port, shape=None) for port in graph.outputs])
+    body = shape_inference.infer_shapes(to_proto(shapeless, weights), data_prop=True).graph
+    shapes = {
+        info.name: tuple(dim.dim_value for dim in info.type.tensor_type.shape.dim)
+        for info in (*body.input, *body.value_info, *body.output)
+    }
+    return {name: shape for name, shape in shapes.items() if shape and all(shape)}
