@@ -20,7 +20,7 @@ def tune(graph: Graph, threads: int) -> Graph:
 
 
 def _is_plain_float32(graph: Graph) -> bool:
-    """Quantised graphs rely on patterns that the passes would break, and branches read tensors that they do not list."""
+    """Quantised graphs rely on patterns that the passes would break; branches read tensors that they do not list."""
     return not any(
         node.op in ("QuantizeLinear", "DequantizeLinear", "If", "Loop", "Scan") for node in graph.nodes
     ) and all(array.dtype == np.float32 for array in graph.constants.values() if array.dtype.kind == "f")

@@ -79,8 +79,11 @@ class _Blocker:
         return self.maps[name]
 
     def _alike(self, names: list[str]) -> list[Map]:
+        """The first sets the order, so that a chain of shortcuts stays in that of its Winograd layers."""
         maps = [self._map(name) for name in names]
-        return maps if all(map(maps[0].is_laid_out_like, maps)) else [self._ordered(name) for name in names]
+        if len(maps) > 1 and maps[0].shares_slots():
+            maps[0] = maps[0].in_order()
+        return [x.laid_out_like(maps[0]) for x in maps]
 
     def _fuse(self, node: Node) -> None:
         self.edit.absorb(node)
@@ -132,7 +135,7 @@ class _Blocker:
         return result.in_order() if prod(result.grid) > _MOST_UNUSED * result.slots.size else result
 
     def _halves(self, pool: Node) -> bool:
-        """Whether a pool of an even map takes 2x2 windows from its corner. Darknet adds padding that they never reach."""
+        """Whether a pool of an even map takes 2x2 windows from its corner. They never reach Darknet's padding."""
         settings = _settings(pool)
         top, left, bottom, right = settings.pop("pads", [0] * 4)
         is_2x2 = list(pool.attributes["kernel_shape"]) == [2, 2] and settings == {"strides": [2, 2]}

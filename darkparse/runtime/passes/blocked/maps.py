@@ -1,7 +1,7 @@
 """Feature maps in the layout of onnxruntime's fastest CPU kernels.
 
 Those kernels store channels in blocks of one vector register: a tensor that claims the shape [N, C, H, W] really holds
-[N, C / block, H, W, block]. Reshapes are free, so any data that moves in whole blocks can be shown to them in any shape.
+[N, C / block, H, W, block]. Reshapes are free, so data that moves in whole blocks can be shown to them in any shape.
 """
 
 from __future__ import annotations
@@ -90,16 +90,24 @@ class Map:
         images, height, width = self.slots.shape
         return images, self.channels, height, width
 
+    def shares_slots(self) -> bool:
+        return bool(np.bincount(self.slots.ravel()).max() > 1)
+
     def is_laid_out_like(self, other: Map) -> bool:
         return self.grid == other.grid and np.array_equal(self.slots, other.slots)
 
-    def in_order(self) -> Map:
-        wanted = Map.ordered(self.value, self.shape)
-        if self.is_laid_out_like(wanted):
+    def laid_out_like(self, other: Map) -> Map:
+        """`other` must give each pixel a slot of its own."""
+        if self.is_laid_out_like(other):
             return self
-        images, height, width = wanted.grid
-        pixels = self.gather(self.slots.reshape(images, -1))
-        return replace(wanted, value=pixels.reshape(images, whole_blocks(self.channels), height, width))
+        sources = np.zeros(prod(other.grid), np.int32)
+        sources[other.slots] = self.slots
+        count, height, width = other.grid
+        value = self.gather(sources.reshape(count, -1)).reshape(count, whole_blocks(self.channels), height, width)
+        return replace(other, value=value, channels=self.channels)
+
+    def in_order(self) -> Map:
+        return self.laid_out_like(Map.ordered(self.value, self.shape))
 
     def gather(self, slots: Indices) -> Value:
         """The pixels at `slots` [..., n], stored as [..., C / block, n, block]. The result is yet to be reshaped."""

@@ -64,11 +64,11 @@ class Tile:
         return self.height % 2 == 0 and (self.width == 1 or self.width % 2 == 0)
 
 
-_TILES = [Tile(height, 1) for height in (4, 6, 8)] + [Tile(h, w) for h in range(2, 7) for w in range(2, h + 1)]
+TILES = [Tile(height, 1) for height in (4, 6, 8)] + [Tile(h, w) for h in range(2, 7) for w in range(2, h + 1)]
 
 # Costs for each float, in the time of one multiply-add, fitted to timings of onnxruntime's kernels.
-_COPY = 12
-_GATHER = 36
+_COPY = 16
+_GATHER = 44
 _MARGIN = 0.9  # an estimate must be this far under the direct one to be believed
 _CALLS = 8e6  # starting a layer's extra operators
 
@@ -77,7 +77,7 @@ def best_tile(layer: Layer, block: int, threads: int) -> Tile | None:
     """The tile with the least estimated time, or None where the direct convolution should be as quick."""
     # Reading a weight from main memory. Wider vectors and more cores multiply faster, but memory does not keep up.
     fetch = (6 + block) * max(1, threads / 4)
-    costs = {tile: _cost(layer, tile, fetch) + _CALLS * threads / 2 for tile in _TILES}
+    costs = {tile: _cost(layer, tile, fetch) + _CALLS * threads / 2 for tile in TILES}
     tile = min(costs, key=costs.__getitem__)
     direct = _products(9 * layer.inputs * layer.outputs, layer.height * layer.width, fetch)
     return tile if costs[tile] < _MARGIN * direct else None

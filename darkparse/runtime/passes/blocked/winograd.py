@@ -19,6 +19,8 @@ from darkparse.runtime.passes.blocked.maps import (
 )
 from darkparse.runtime.passes.blocked.tiles import Layer, Tile, transforms
 
+_FEW_TILES = 64  # below this the products wait for their weights
+
 
 def convolve(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> Map:
     """The convolution, and the max-pool after it if `layer.pooled`."""
@@ -63,13 +65,12 @@ def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     data = x.gather(strip[:, columns]).reshape(points, -1)
     data = data.graph.op("MatMul", forward.astype(np.float32), data)
 
-    # The same memory seen as a 2x1 convolution of half the channels reads weights in shorter bursts, which lets the
-    # CPU fetch the next ones while it multiplies.
-    fold = 2 if layer.inputs % (2 * block_size()) == 0 and count < FOLD else 1
-    filters = _transformed(weights, spread, taps=1).reshape(-1, layer.inputs // fold, fold, 1)
-    data = blocked_op(
-        "Conv", data.reshape(1, -1, fold, count), filters, zero_extended(bias, len(filters)), group=points
-    )
+    # The same memory, seen as half the channels under a filter of two taps, goes to a kernel that reads weights in
+    # shorter bursts. That lets the CPU fetch the next ones while it multiplies.
+    taps = 2 if layer.inputs % (2 * block_size()) == 0 and count < _FEW_TILES else 1
+    filters = _transformed(weights, spread, taps=1).reshape(-1, layer.inputs // taps, 1, taps)
+    bias = zero_extended(bias, len(filters))
+    data = blocked_op("Conv", data.reshape(1, -1, 1, taps * count), filters, bias, group=points, dilations=[1, count])
 
     if layer.pooled:  # the four outputs of a window come out side by side
         back = back.reshape(tile.height // 2, 2, tile.width // 2, 2, -1).transpose(0, 2, 1, 3, 4).reshape(-1, points)
@@ -83,9 +84,6 @@ def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     along = (image * bands + y // height) * (pitch // step) + column
     slots = (y % height * width + along % width) * count + along // width
     return Map(data.reshape(-1, layer.outputs, 1, count), len(weights), (height * width, 1, count), slots)
-
-
-FOLD = 100
 
 
 def _transformed(weights: Floats, matrix: NDArray[np.float64], taps: int) -> Floats:

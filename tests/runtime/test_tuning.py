@@ -1,0 +1,177 @@
+"""A tuned graph must give what onnxruntime's unoptimised kernels give for the plain one."""
+
+import copy
+
+import numpy as np
+import onnxruntime
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from darkparse.graph.builder import Graph
+from darkparse.graph.serialize import to_proto
+from darkparse.runtime.passes import block_channels
+from darkparse.runtime.passes.blocked.maps import block_size
+from darkparse.runtime.passes.blocked.tiles import TILES, Layer, best_tile, transforms
+from darkparse.runtime.tuning import tune
+
+needs_blocks = pytest.mark.skipif(not block_size(), reason="this CPU has no blocked kernels")
+
+
+def run(graph, x, optimise):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(to_proto(graph).SerializeToString(), options, ["CPUExecutionProvider"])
+    return session.run(None, {"x": x})
+
+
+def check(x, shape, *others, tile=None):
+    """Tunes the graph that ends in these values, and returns its operators. `tile` overrides the cost model."""
+    graph = x.graph
+    for index, value in enumerate([x, *others]):
+        graph.output(value, f"y{index}")
+    before = copy.deepcopy(graph)
+    with pytest.MonkeyPatch.context() as patch:
+        if tile:
+            patch.setattr(block_channels, "best_tile", lambda *_: tile)
+        tuned = tune(graph, threads=2)
+    assert graph.nodes == before.nodes
+    np.testing.assert_equal(graph.constants, before.constants)
+    data = np.random.default_rng(1).normal(size=shape).astype(np.float32)
+    for found, expected in zip(run(tuned, data, True), run(graph, data, False), strict=True):
+        np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
+    return [node.op for node in tuned.nodes]
+
+
+def conv(x, inputs, outputs, size=3, group=1, **attributes):
+    random = np.random.default_rng(len(x.graph.nodes))
+    weights = random.normal(0, (inputs / group) ** -0.5 / size, (outputs, inputs // group, size, size))
+    attributes = {"pads": [size // 2] * 4, "group": group} | attributes
+    return x.op("Conv", weights.astype(np.float32), random.normal(size=outputs).astype(np.float32), **attributes)
+
+
+def leaky(x, alpha=0.1):
+    return x.op("LeakyRelu", alpha=alpha)
+
+
+def mish(x):
+    return x * x.op("Softplus").op("Tanh")
+
+
+def pool(x, size=2, stride=2):
+    before, after = (size - 1) // 2, size // 2
+    return x.op("MaxPool", kernel_shape=[size] * 2, strides=[stride] * 2, pads=[before, before, after, after])
+
+
+def upsample(x):
+    return x.op("Resize", None, np.array([1, 1, 2, 2], np.float32))
+
+
+@pytest.mark.parametrize("m", range(2, 9))
+def test_transforms_compute_a_correlation(m):
+    random = np.random.default_rng(m)
+    data, taps, matrices = random.normal(size=m + 2), random.normal(size=3), transforms(m)
+    found = matrices.outputs @ ((matrices.filters @ taps) * (matrices.inputs @ data))
+    np.testing.assert_allclose(found, np.correlate(data, taps))
+
+
+@needs_blocks
+@pytest.mark.parametrize("tile", TILES, ids=str)
+@settings(max_examples=6, deadline=None, derandomize=True)
+@given(
+    shape=st.tuples(st.integers(1, 3), st.sampled_from([16, 21, 32]), st.integers(1, 14), st.integers(1, 14)),
+    pooled=st.booleans(),
+)
+def test_every_tile_at_any_size(tile, shape, pooled):
+    if pooled:
+        shape = (*shape[:2], 2 * shape[2], 2 * shape[3])
+    x = leaky(conv(Graph().input("x", shape), shape[1], 40))
+    assert check(conv(pool(x) if pooled else x, 40, 19), shape, tile=tile).count("MatMul") == 4
+
+
+# Each keeps the number of channels, so they can follow one another in any order.
+STEPS = [
+    lambda x, c: leaky(conv(x, c, c)),
+    lambda x, c: mish(conv(x, c, c, 1)),
+    lambda x, c: mish(conv(x, c, c)) + x,
+    lambda x, c: x + conv(x, c, c, 5, group=c).op("Relu"),
+    lambda x, c: conv(x, c, c, strides=[2, 2]),
+    lambda x, c: conv(x, c, c, dilations=[2, 2], pads=[2] * 4),
+    lambda x, c: conv(conv(x, c, 64, 1), 64, 32, group=2).op("Conv", np.full((c, 32, 1, 1), 0.1, np.float32)),
+    lambda x, c: conv(conv(conv(x, c, 12, 1), 12, 12, group=3), 12, c, 1),
+    lambda x, c: conv(x.op("Concat", conv(x, c, 5), axis=1), c + 5, c, 1),
+    lambda x, c: conv(upsample(conv(x, c, 16)).op("Concat", upsample(x), axis=1), c + 16, c, 1),
+    lambda x, c: conv(x, c, c + 16)[:, 16:],
+    lambda x, c: conv(x, c, c + 4)[:, 3:-1],
+    lambda x, c: pool(leaky(conv(x, c, c))),
+    lambda x, c: pool(leaky(x, alpha=-0.5)),
+    lambda x, c: pool(x, 2, 1),
+    lambda x, c: pool(x, 9, 1),
+    lambda x, c: x * x.op("Sigmoid"),
+    lambda x, c: x * x.op("GlobalAveragePool").op("Sigmoid"),
+    lambda x, c: x.op("AveragePool", kernel_shape=[3, 3], pads=[1] * 4),
+    lambda x, c: x.op("Clip", 0.0, 6.0) * 0.5 - 1.0,
+    lambda x, c: x * np.linspace(1, 2, c, dtype=np.float32).reshape(c, 1, 1),
+    lambda x, c: x.transpose(0, 1, 3, 2),
+    lambda x, c: upsample(x) + conv(upsample(x), c, c),
+]
+
+
+@settings(max_examples=200, deadline=None, derandomize=True)
+@given(
+    shape=st.tuples(st.integers(1, 2), st.sampled_from([1, 3, 8, 20]), st.integers(1, 16), st.integers(1, 16)),
+    channels=st.sampled_from([3, 16, 24, 32]),
+    steps=st.lists(st.sampled_from(range(len(STEPS))), min_size=1, max_size=5),
+    tile=st.none() | st.sampled_from(TILES),
+    stride=st.integers(1, 3),
+)
+def test_any_chain_of_layers(shape, channels, steps, tile, stride):
+    values = [conv(Graph().input("x", shape), shape[1], channels, strides=[stride] * 2)]
+    for step in steps:
+        values.append(STEPS[step](values[-1], channels))
+    check(values[-1], shape, values[len(values) // 2], tile=tile)
+
+
+def test_mish_holds_far_from_zero():
+    shape = (1, 3, 32, 32)
+    x = Graph().input("x", shape).op("Conv", np.logspace(-2, 2, 48, dtype=np.float32).reshape(16, 3, 1, 1))
+    assert "Softplus" not in check(mish(x), shape)
+
+
+def test_a_convolution_that_others_read_keeps_its_sign():
+    x = conv(Graph().input("x", (1, 16, 4, 4)), 16, 16)
+    assert "Softplus" in check(mish(x), (1, 16, 4, 4), x)
+
+
+def test_denormal_weights_become_zero():
+    graph = Graph()
+    weights = np.full((16, 16, 1, 1), 1e-40, np.float32)
+    weights[0, 0] = 1e-12
+    graph.output(graph.input("x", (1, 16, 4, 4)).op("Conv", weights), "y")
+    kept = [array[array != 0].tolist() for array in tune(graph, 1).constants.values() if array.size == weights.size]
+    assert kept == [[np.float32(1e-12)]]
+
+
+def test_quantised_and_half_precision_graphs_are_left_alone():
+    quantised, half = Graph(), Graph()
+    x = quantised.input("x", (1, 16, 4, 4)).op("QuantizeLinear", 0.1).op("DequantizeLinear", 0.1)
+    quantised.output(conv(x, 16, 16), "y")
+    half.output(half.input("x", (1, 16, 4, 4), np.float16).op("Conv", np.ones((16, 16, 3, 3), np.float16)), "y")
+    assert tune(quantised, 2) is quantised
+    assert tune(half, 2) is half
+
+
+def test_without_blocked_kernels_only_standard_operators_are_used(monkeypatch):
+    monkeypatch.setattr(block_channels, "block_size", lambda: 0)
+    x = mish(conv(Graph().input("x", (1, 16, 8, 8)), 16, 16))
+    assert "ReorderInput" not in check(x, (1, 16, 8, 8))
+
+
+@pytest.mark.parametrize("block", [8, 16])
+def test_winograd_is_chosen_only_where_weights_are_used_often(block):
+    assert best_tile(Layer(256, 512, 26, 26, False), block, 2)
+    assert best_tile(Layer(1024, 1024, 2, 2, False), block, 2) is None
+    assert best_tile(Layer(16, 16, 20, 20, False), block, 2) is None

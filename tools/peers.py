@@ -1,0 +1,56 @@
+"""An environment of their own for the programs that darkparse is compared with.
+
+OpenCV 4 and plain onnxruntime share their import names with packages that darkparse installs, so they cannot live
+beside it. `python tools/peers.py` sets the environment up and prints its interpreter; $DARKPARSE_PEERS names another.
+"""
+
+import hashlib
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import venv
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+
+import platformdirs
+
+_PYTHON = "Scripts/python.exe" if sys.platform == "win32" else "bin/python"
+
+
+def python() -> Path:
+    """An interpreter that has OpenCV 4, OpenVINO and onnxruntime, installed on first use."""
+    if chosen := os.environ.get("DARKPARSE_PEERS"):
+        return Path(chosen)
+    packages = ["opencv-python-headless>=4.10,<5", "openvino", f"onnxruntime=={_runtime_version()}"]
+    key = hashlib.sha256(repr([sys.version, packages]).encode()).hexdigest()[:12]
+    folder = platformdirs.user_cache_path("darkparse-peers", ensure_exists=True) / key
+    if not (folder / _PYTHON).exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+            _install(Path(scratch, key), packages)
+            if not (folder / _PYTHON).exists():  # another process may have finished first
+                shutil.rmtree(folder, ignore_errors=True)
+                Path(scratch, key).rename(folder)
+    return folder / _PYTHON
+
+
+def _runtime_version() -> str:
+    """The peer gets the same release as darkparse, so that only the graph differs."""
+    try:
+        return version("onnxruntime-gpu")
+    except PackageNotFoundError:
+        return version("onnxruntime")
+
+
+def _install(folder: Path, packages: list[str]) -> None:
+    print("Installing the peers:", *packages, file=sys.stderr)
+    uv = shutil.which("uv")
+    venv.create(folder, with_pip=not uv, symlinks=sys.platform != "win32")
+    interpreter = str(folder / _PYTHON)
+    installer = [uv, "pip", "install", "--python", interpreter] if uv else [interpreter, "-m", "pip", "install"]
+    subprocess.run([*installer, "--quiet", *packages], check=True, stdout=sys.stderr)
+
+
+if __name__ == "__main__":
+    print(python())
