@@ -1,0 +1,33 @@
+"""Run, convert, evaluate and fine-tune Darknet models, with Darknet's own answers."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from darkparse.errors import DarkparseError as DarkparseError
+from darkparse.errors import DarkparseWarning as DarkparseWarning
+
+if TYPE_CHECKING:
+    from darkparse.detection.results import Detections as Detections
+    from darkparse.export.convert import convert as convert
+    from darkparse.model import Model as Model
+    from darkparse.model import load as load
+
+# Each name is imported on first use, so that `import darkparse` loads neither OpenCV nor onnxruntime.
+_HOMES = {
+    "Detections": "detection.results",
+    "Model": "model",
+    "convert": "export.convert",
+    "load": "model",
+}
+
+__all__ = ["DarkparseError", "DarkparseWarning", *_HOMES]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'darkparse' has no attribute '{name}'")
+    return getattr(import_module(f"darkparse.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

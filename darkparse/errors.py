@@ -1,5 +1,11 @@
 """What darkparse raises about its input. Each message is one line: the place, the cause and the way out."""
 
+import logging
+import warnings
+
+logger = logging.getLogger("darkparse")
+"""Choices made on the user's behalf, at level INFO. The command prints them to standard error."""
+
 
 class DarkparseError(Exception):
     """The base of every error that a user's files, options or machine can cause."""
@@ -35,3 +41,7 @@ class OutputError(DarkparseError):
 
 class DarkparseWarning(UserWarning):
     """Input that works, but is probably not what its author meant."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DarkparseWarning, stacklevel=3)

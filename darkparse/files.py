@@ -1,5 +1,6 @@
 """Reading users' files with a clear error for each way that fails, and writing files atomically."""
 
+import json
 import os
 import re
 import uuid
@@ -40,18 +41,31 @@ def read_start(path: StrPath, count: int, error: type[DarkparseError] = Darkpars
         raise error(f"{path}: {cause.strerror}. Check the path.") from None
 
 
-def read_text(path: StrPath, limit: int, error: type[DarkparseError] = DarkparseError) -> str:
-    """A UTF-8 text file of at most `limit` bytes, without its byte-order mark and with every line ending in LF."""
+def read_text(path: StrPath, limit: int, error: type[DarkparseError] = DarkparseError, errors: str = "strict") -> str:
+    """A Unicode text file of at most `limit` bytes, without its byte-order mark and with every line ending in LF."""
     data = read_start(path, limit + 1, error)
     if kind := impostor(data[:512]):
         raise error(f"{path}:1: this is {kind}.")
     if len(data) > limit:
         raise error(f"{path} is over the limit of {limit:,} bytes for such a file. Check that it is the right one.")
     try:
-        return re.sub(r"\r\n?", "\n", data.decode("utf-8-sig"))
+        return re.sub(r"\r{1,2}\n|\r", "\n", data.decode(json.detect_encoding(data), errors))
     except UnicodeDecodeError as cause:
         line = data.count(b"\n", 0, cause.start) + 1
         raise error(f"{path}:{line}: this is not UTF-8 text. If it is the right file, save it as UTF-8.") from None
+
+
+def is_binary(path: StrPath, error: type[DarkparseError] = DarkparseError) -> bool:
+    """Whether a file holds numbers rather than text. This tells weights from a cfg whatever they are called."""
+    start = read_start(path, 4096, error)
+    return "\0" in start.decode(json.detect_encoding(start), "replace")
+
+
+def find_mentioned(mention: str, mentioned_in: Path) -> Path | None:
+    """The file that a cfg or .data file names. Darknet looks from its working folder, which has rarely survived."""
+    path, folder = Path(mention.replace("\\", "/")), mentioned_in.absolute().parent
+    places = (folder / path, path, folder.parent / path, folder / path.name)
+    return next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113  (never raises)
 
 
 def printable(text: str) -> str:
@@ -81,3 +95,10 @@ def atomic_path(path: StrPath) -> Iterator[Path]:
             temporary.unlink(missing_ok=True)
     except OSError as cause:
         raise OutputError(f"Cannot write {path}: {cause.strerror or cause}.") from None
+
+
+def cache_folder() -> Path:
+    """Where downloads and other things that can be made again are kept. It may not exist yet."""
+    import platformdirs
+
+    return Path(os.environ.get("DARKPARSE_CACHE") or platformdirs.user_cache_path("darkparse"))

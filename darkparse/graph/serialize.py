@@ -21,7 +21,9 @@ def to_proto(graph: Graph, external: Container[str] = ()) -> onnx.ModelProto:
     """The model, with the oldest IR version its opset allows. Constants in `external` are declared but not stored."""
     body = helper.make_graph(
         [
-            helper.make_node(node.op, node.inputs, node.outputs, node.name, domain=node.domain or None, **node.attributes)
+            helper.make_node(
+                node.op, node.inputs, node.outputs, node.name, domain=node.domain or None, **node.attributes
+            )
             for node in graph.nodes
         ],
         "darkparse",

@@ -1,0 +1,3 @@
+from darkparse.cli import main
+
+main(prog_name="darkparse")

@@ -1,0 +1,56 @@
+"""The `darkparse` command. Each subcommand is a thin module, which imports the library only once it runs."""
+
+import logging
+import warnings
+from importlib import import_module
+from typing import Any
+
+import click
+
+from darkparse.cli.terminal import say
+from darkparse.errors import DarkparseError, DarkparseWarning, logger
+
+_COMMANDS = ("convert", "detect", "classify", "inspect")
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        say(record.getMessage())
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"darkparse.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        logger.handlers, logger.propagate = [_Notes()], False
+        logger.setLevel(logging.INFO)
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", DarkparseWarning)
+            warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
+            try:
+                return super().invoke(ctx)
+            except DarkparseError as error:
+                say(f"Error: {error}")
+            except BrokenPipeError:
+                raise  # click ends quietly
+            except OSError as error:
+                say(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
+            except MemoryError:
+                say("Error: there is not enough memory. Use a smaller size, batch or model.")
+        ctx.exit(1)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.version_option(package_name="darkparse")
+def main() -> None:
+    """Run, convert, evaluate and fine-tune Darknet models.
+
+    \b
+    Example:
+      darkparse convert yolov2.cfg yolov2.weights
+      darkparse detect image.jpg
+    """

@@ -1,0 +1,70 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+from darkparse.cli.terminal import say
+
+if TYPE_CHECKING:
+    from darkparse.model import Model
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+FRACTION = click.FloatRange(0, 1)
+
+
+def parse_size(text: str) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*([1-9]\d{0,5})\s*(?:[x\u00d7*]\s*([1-9]\d{0,5})\s*)?", text, re.IGNORECASE)
+    if not match:
+        raise ValueError(f"'{text}' is no size. Write 416, or a width and a height as 608x352.")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    """Several options as one decorator."""
+
+    def decorate(command: _Command) -> _Command:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+weights_option = click.option("--weights", metavar="FILE", help="The weights of a cfg.  [default: the cfg's stem]")
+size_option = click.option("--size", type=parse_size, metavar="WxH", help="Input size, such as 416 or 608x352.")
+hier_option = click.option("--hier", type=FRACTION, default=0.5, help="Confidence needed to descend a class tree.")
+names_options = together(
+    click.option("--names", metavar="FILE", help="Class names, one a line."),
+    click.option("--data", metavar="FILE", help="A Darknet .data file that points at the class names."),
+)
+resize_option = click.option(
+    "--resize",
+    type=click.Choice(["stretch", "letterbox", "crop"]),
+    help="How a picture is fitted to the input.  [default: as the cfg says]",
+)
+device_options = together(
+    click.option("--device", default="auto", help="auto, cpu, cuda, tensorrt, webgpu, or a provider's name."),
+    click.option("--threads", type=click.IntRange(1, 1024), help="CPU threads.  [default: all that are allowed]"),
+)
+model_option = click.option(
+    "-m",
+    "--model",
+    metavar="MODEL",
+    help="A converted .onnx, a .cfg or a model's name.  [default: $DARKPARSE_MODEL, or the one .onnx here]",
+)
+model_options = together(model_option, weights_option, names_options, size_option, resize_option, device_options)
+
+
+def load_announced(**options: Any) -> Model:
+    """Load the model that `model_options` describe, and say which it is and where it runs."""
+    from darkparse.model import load
+
+    model = load(**options)
+    say(f"Model: {model}")
+    return model

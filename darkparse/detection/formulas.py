@@ -1,0 +1,98 @@
+"""What a head's numbers mean, for NumPy and for exported graphs alike.
+
+Formulas take `t` as [batch, field, candidate], where a candidate is one anchor of one cell. Pairs along the field
+axis are (x, y) or (width, height).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.darknet.layers.base import Shape
+from darkparse.darknet.layers.heads import AnchoredHead, Detection, GaussianYolo, Head, Region, Yolo
+from darkparse.darknet.tree import Tree
+from darkparse.detection.hierarchy import hierarchy_of
+from darkparse.detection.ops import Ops, Tensor
+
+DEFAULT_HIER = 0.5
+
+
+class Grid(NamedTuple):
+    """Where candidates sit. `cell` and `anchor` are [2, candidate]; `cells` and `pixels` are [2, 1] sizes."""
+
+    cell: Tensor
+    anchor: Tensor
+    cells: Tensor
+    pixels: Tensor
+
+
+def grid_of(head: Head, x: Shape, picture: Shape) -> Grid:
+    """Candidates in Darknet's memory order: by anchor, then row, then column."""
+    rows, columns = (head.side, head.side) if isinstance(head, Detection) else x[1:]
+    anchor, row, column = np.indices((head.boxes_per_cell, rows, columns)).reshape(3, -1)
+    sizes = head.anchor_sizes if isinstance(head, AnchoredHead) else [(1.0, 1.0)] * head.num
+    return Grid(
+        cell=np.array([column, row], np.float32),
+        anchor=np.array(sizes, np.float32).T[:, anchor],
+        cells=np.array([[columns], [rows]], np.float32),
+        pixels=np.array([[picture.width], [picture.height]], np.float32),
+    )
+
+
+def v1_positions(head: Detection) -> NDArray[np.int64]:
+    """Where each [field, candidate] lies in YOLOv1's flat output."""
+    cells = head.side**2
+    box, cell = np.indices((head.num, cells)).reshape(2, -1)
+    confidence = cells * head.classes + cell * head.num + box
+    coordinates = cells * (head.classes + head.num) + 4 * (cell * head.num + box) + np.arange(4)[:, None]
+    return np.vstack([coordinates, confidence, cell * head.classes + np.arange(head.classes)[:, None]])
+
+
+def boxes(ops: Ops, head: Head, t: Tensor, grid: Grid) -> tuple[Tensor, Tensor]:
+    """Centres and sizes, as fractions of the network's input."""
+    gaussian = isinstance(head, GaussianYolo)
+    xy, wh = (t[:, 0:4:2], t[:, 4:8:2]) if gaussian else (t[:, 0:2], t[:, 2:4])
+    if isinstance(head, Detection):
+        return (xy + grid.cell) / grid.cells, wh * wh if head.sqrt else wh
+    if not isinstance(head, Yolo):
+        return (ops.sigmoid(xy) + grid.cell) / grid.cells, ops.capped_exp(wh) * (grid.anchor / grid.cells)
+    offset = _squashed(ops, head, xy) * head.scale_x_y - (head.scale_x_y - 1) / 2
+    centre = (offset + grid.cell) / grid.cells
+    size = (wh * wh * 4.0 if head.new_coords else ops.capped_exp(wh)) * (grid.anchor / grid.pixels)
+    if isinstance(head, GaussianYolo) and head.yolo_point != "center":
+        centre = centre + size * (0.5 if head.yolo_point == "left_top" else -0.5)
+    return centre, size
+
+
+def objectness(ops: Ops, head: Head, t: Tensor) -> Tensor:
+    """[batch, 1, candidate]. Reads only the fields before the classes."""
+    raw = t[:, head.box_fields - 1 : head.box_fields]
+    if isinstance(head, Region) and head.background:
+        return raw * 0.0 + 1.0
+    score = _squashed(ops, head, raw)
+    return score * (1.0 - ops.exceeds(0.5, score)) if isinstance(head, Region) and head.classfix == -1 else score
+
+
+def class_factors(ops: Ops, head: Head, t: Tensor, tree: Tree | None = None, hier: float = DEFAULT_HIER) -> Tensor:
+    """[batch, class, candidate]: what objectness is multiplied by to give each class's score."""
+    logits = t[:, head.box_fields :]
+    if isinstance(head, Region) and head.tree and tree:
+        return hierarchy_of(tree).predict(ops, logits, hier)
+    if isinstance(head, Region) and head.background and head.softmax:
+        return ops.softmax(t[:, 4:], 1)[:, 1:]
+    if isinstance(head, Region | Detection) and head.softmax:
+        return ops.softmax(logits, 1)
+    if isinstance(head, GaussianYolo):
+        return ops.sigmoid(logits) * (1.0 - ops.mean(ops.sigmoid(t[:, 1:8:2]), 1))
+    return _squashed(ops, head, logits)
+
+
+def is_bounded(head: Head) -> bool:
+    """Whether class factors stay within 1, so that no score exceeds its objectness. YOLOv1's are plain outputs."""
+    return not isinstance(head, Detection) or head.softmax
+
+
+def _squashed(ops: Ops, head: Head, x: Tensor) -> Tensor:
+    """Under `new_coords` the convolution before the head has applied the logistic already."""
+    return x if isinstance(head, Detection) or (isinstance(head, Yolo) and head.new_coords) else ops.sigmoid(x)

@@ -1,0 +1,62 @@
+"""Where a picture lands in the network's input, and the way back."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from darkparse.darknet.layers.heads import Detection
+from darkparse.darknet.network import Network
+from darkparse.detection.nms import Floats
+from darkparse.errors import ModelError
+
+Resize = Literal["stretch", "letterbox", "crop"]
+
+LETTERBOX_GREY = 0.5
+
+
+def choose_resize(network: Network, wanted: str | None = None) -> Resize:
+    """The rule that was asked for, or else the one that AlexeyAB's Darknet applies to this cfg."""
+    rules: tuple[Resize, ...]
+    if not network.heads:
+        rules = ("crop", "stretch", "letterbox")
+    elif isinstance(network.heads[0][0], Detection):
+        rules = ("stretch",)  # YOLOv1 never saw a letterbox
+    else:
+        rules = ("letterbox", "stretch") if network.letter_box else ("stretch", "letterbox")
+    for rule in rules:
+        if wanted in (None, rule):
+            return rule
+    raise ModelError(f"{network.source} cannot be resized by '{wanted}'. Choose {' or '.join(rules)}.")
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Each field is a width and a height: of the picture, of the picture once resized, and of the input."""
+
+    picture: tuple[int, int]
+    scaled: tuple[int, int]
+    input: tuple[int, int]
+
+    @classmethod
+    def of(cls, picture: tuple[int, int], size: tuple[int, int], rule: Resize) -> "Placement":
+        (width, height), (net_width, net_height) = picture, size
+        if rule == "stretch":
+            scaled = size
+        elif rule == "crop":  # Darknet brings the shorter side to the input's width, whichever side that is
+            scaled = (width * net_width // min(picture), height * net_width // min(picture))
+        elif net_width * height < net_height * width:
+            scaled = (net_width, max(1, height * net_width // width))
+        else:
+            scaled = (max(1, width * net_height // height), net_height)
+        return cls(picture, scaled, size)
+
+    def to_picture(self, centre_size: Floats) -> Floats:
+        """[n, 4] centres and sizes, from fractions of the input to fractions of the picture.
+
+        As in Darknet, the margin is not rounded here although it was when the picture was pasted.
+        """
+        if self.scaled == self.input:
+            return centre_size
+        share = np.divide(self.scaled, self.input, dtype=np.float32)
+        return np.hstack([(centre_size[:, :2] - (1 - share) / 2) / share, centre_size[:, 2:] / share])

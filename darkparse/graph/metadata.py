@@ -1,0 +1,83 @@
+"""What a converted file says about itself, and reading a body back from it."""
+
+import json
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from darkparse.darknet.reader import parse_network
+from darkparse.darknet.tree import Tree
+from darkparse.detection.geometry import choose_resize
+from darkparse.errors import DarkparseError, ModelError
+from darkparse.files import StrPath, impostor, read_start
+from darkparse.graph.body import Body, between
+from darkparse.graph.serialize import from_proto
+
+FORMAT_VERSION = 1
+
+_SIGNATURE = b"\x12\x09darkparse"  # the producer's name, which follows the two bytes of the IR version
+
+
+def describe(body: Body, layout: str) -> dict[str, str]:
+    """Our own keys carry a prefix, because ultralytics turns every key into an attribute."""
+    network = body.network
+    return {
+        "darkparse_format": str(FORMAT_VERSION),
+        "darkparse_cfg": network.text,
+        "darkparse_tree": str(network.tree or ""),
+        "darkparse_names": json.dumps(body.names),
+        "darkparse_size": json.dumps(network.size),
+        "darkparse_resize": body.resize,
+        "darkparse_layout": layout,
+        "darkparse_precision": body.precision,
+        "darkparse_input": body.graph.inputs[0].name,
+        "darkparse_heads": json.dumps([port.name for port in body.graph.outputs]),
+        "task": "detect" if network.heads else "classify",
+        "stride": str(network.stride),
+        "batch": "1",
+        "channels": str(network.input.channels),
+        "imgsz": str([network.input.height, network.input.width]),
+        "names": str(dict(enumerate(body.names))),
+        "args": str({"nms": False, "dynamic": False}),
+        "end2end": "False",
+    }
+
+
+def is_converted(path: Path) -> bool:
+    """Whether darkparse wrote this file, told from its first bytes."""
+    return path.is_file() and read_start(path, 2 + len(_SIGNATURE), ModelError)[2:] == _SIGNATURE
+
+
+def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
+    """The part of a converted file that darkparse runs, whatever its layout, and the file's metadata."""
+    if kind := impostor(read_start(path, 512, ModelError)):
+        raise ModelError(f"{path} is {kind}.")
+    try:
+        model = onnx.load(path, "protobuf", load_external_data=False)
+    except DecodeError:
+        raise ModelError(f"{path} is cut short or is not an ONNX file. Run `darkparse convert` again.") from None
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    if "darkparse_format" not in metadata:
+        raise ModelError(f"{path} was not written by darkparse. Make one from a cfg and weights: `darkparse convert`.")
+    try:
+        if int(metadata["darkparse_format"]) <= FORMAT_VERSION:
+            return _body(model, metadata, str(path)), metadata
+    except (DarkparseError, LookupError, TypeError, ValueError, RecursionError) as cause:
+        raise ModelError(f"{path} has damaged metadata ({cause}). Run `darkparse convert` again.") from None
+    raise ModelError(f"{path} was written by a newer darkparse. Upgrade this one, or convert the model again.")
+
+
+def _body(model: onnx.ModelProto, metadata: dict[str, str], source: str) -> Body:
+    tree = Tree.parse(metadata["darkparse_tree"], source) if metadata["darkparse_tree"] else None
+    names, (width, height), heads = (json.loads(metadata[f"darkparse_{key}"]) for key in ("names", "size", "heads"))
+    network = parse_network(metadata["darkparse_cfg"], source, tree).resized((int(width), int(height)))
+    if not isinstance(names, list) or len(names) != network.classes or not all(isinstance(n, str) for n in names):
+        raise ValueError("the names do not match the classes")
+    graph = between(from_proto(model), network, metadata["darkparse_input"], heads)
+    known = {"", graph.inputs[0].name, *graph.constants, *(name for node in graph.nodes for name in node.outputs)}
+    if not known.issuperset([*heads, *(name for node in graph.nodes for name in node.inputs)]):
+        raise ValueError("it names tensors that the graph lacks")
+    graph.metadata = {}
+    resize = choose_resize(network, metadata["darkparse_resize"])
+    return Body(network, graph, tuple(names), resize, metadata["darkparse_precision"])

@@ -1,0 +1,199 @@
+"""The model that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from threading import Lock
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.darknet.network import Network
+from darkparse.detection.decoder import Candidates, Decoder
+from darkparse.detection.formulas import DEFAULT_HIER
+from darkparse.detection.geometry import Placement, Resize
+from darkparse.detection.hierarchy import hierarchy_of
+from darkparse.detection.ops import ARRAYS
+from darkparse.detection.results import Detections, Prediction
+from darkparse.detection.sampling import network_input
+from darkparse.errors import ModelError, SourceError
+from darkparse.files import StrPath
+from darkparse.graph.body import Body
+from darkparse.locate import ModelFiles, Names, Size, load_body, locate
+from darkparse.runtime.devices import available_threads, choose_device
+from darkparse.runtime.session import Runner
+from darkparse.sources.images import ImageLike, as_pixels
+
+Array = NDArray[np.float32]
+Classes = str | int | Iterable[str | int]
+
+_SIZES_KEPT = 3  # each size holds its own copy of the weights
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """Which boxes to report. `Model.criteria` makes one from a user's arguments."""
+
+    conf: float
+    iou: float
+    hier: float
+    class_ids: tuple[int, ...] | None
+    clip: bool
+
+
+class Model:
+    """A loaded network. It can be shared between threads and pickled. Make one with `darkparse.load`."""
+
+    def __init__(
+        self, body: Body, files: ModelFiles, device: str = "auto", threads: int | None = None, tune: bool = True
+    ) -> None:
+        if threads is not None and threads < 1:
+            raise ModelError(f"threads must be 1 or more, not {threads}.")
+        self.body, self.files = body, files
+        self.device, self.threads = choose_device(device), threads or available_threads()
+        self._wishes = device, threads, tune
+        self._decoder = Decoder(body.network)
+        self._lock = Lock()
+        chosen = self.device, self.threads, tune
+        self._runner_at = lru_cache(_SIZES_KEPT)(lambda size: Runner(body.resized(size).graph, *chosen))
+        self._runner_at(self.size)
+
+    @property
+    def network(self) -> Network:
+        return self.body.network
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.body.names
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """The input's width and height."""
+        return self.network.size
+
+    @property
+    def resize(self) -> Resize:
+        return self.body.resize
+
+    def detect(
+        self,
+        image: ImageLike,
+        conf: float = 0.25,
+        iou: float = 0.45,
+        *,
+        classes: Classes | None = None,
+        hier: float = DEFAULT_HIER,
+        clip: bool = True,
+    ) -> Detections:
+        """The objects in a picture: a path, a BGR array as OpenCV gives, or a PIL image."""
+        criteria = self.criteria(conf, iou, classes=classes, hier=hier, clip=clip)
+        tensor, placement = self.prepare(image)
+        return self.decode(self.forward(tensor[None]), placement, criteria)
+
+    def classify(self, image: ImageLike, top: int = 5) -> list[Prediction]:
+        """A classifier's best answers, best first."""
+        return self.rank(self.forward(self.prepare(image)[0][None]), top)
+
+    def forward(self, batch: Array) -> list[Array]:
+        """Each head's raw input, or the last layer's output, for float32 RGB 0..1 [B, C, H, W] of any size."""
+        channels = self.network.input.channels
+        if not isinstance(batch, np.ndarray) or batch.dtype != np.float32:
+            raise SourceError(f"forward takes a float32 array, not {getattr(batch, 'dtype', type(batch).__name__)}.")
+        if batch.ndim != 4 or batch.shape[1] != channels or not batch.size:
+            raise SourceError(f"forward takes an array of [batch, {channels}, height, width], not {batch.shape}.")
+        with self._lock:
+            runner = self._runner_at((batch.shape[3], batch.shape[2]))
+        return runner.run(np.ascontiguousarray(batch))
+
+    def criteria(
+        self,
+        conf: float = 0.25,
+        iou: float = 0.45,
+        *,
+        classes: Classes | None = None,
+        hier: float = DEFAULT_HIER,
+        clip: bool = True,
+    ) -> Criteria:
+        """Check the arguments of `detect` once, for any number of pictures."""
+        if not self.network.heads:
+            raise ModelError(f"{self.network.source} has no detection head. For a classifier, use `classify`.")
+        for name, value in {"conf": conf, "iou": iou, "hier": hier}.items():
+            if not 0 <= value <= 1:
+                raise ModelError(f"{name} must be from 0 to 1, not {value}.")
+        wanted = [classes] if isinstance(classes, str | int) else classes
+        class_ids = None if wanted is None else tuple(number for one in wanted for number in self._class_ids(one))
+        return Criteria(conf, iou, hier, class_ids, clip)
+
+    def prepare(self, image: ImageLike) -> tuple[Array, Placement]:
+        """The first stage of `detect`: the network's [C, H, W] input, and where the picture lies in it."""
+        channels = self.network.input.channels
+        if channels not in (1, 3, 4):
+            raise ModelError(f"{self.network.source} takes {channels} channels, which no picture has. Use `forward`.")
+        return network_input(as_pixels(image, alpha=channels == 4), channels, self.size, self.resize)
+
+    def decode(self, outputs: Sequence[Array], placement: Placement, criteria: Criteria) -> Detections:
+        """The last stage of `detect`, from one picture's outputs of `forward`."""
+        found = self._decoder.candidates(outputs, criteria.conf, criteria.hier)
+        if criteria.class_ids is not None:
+            wanted = np.isin(found.class_id, criteria.class_ids)
+            found = Candidates(found.box[wanted], found.score[wanted], found.class_id[wanted])
+        detections = Detections(*self._decoder.survivors(found, placement, criteria.iou), self.names)
+        return detections.clipped(*placement.picture) if criteria.clip else detections
+
+    def rank(self, outputs: Sequence[Array], top: int = 5) -> list[Prediction]:
+        """The last stage of `classify`. With a tree, every node competes with its absolute probability."""
+        if self.network.heads:
+            raise ModelError(f"{self.network.source} is a detector. Use `detect`.")
+        if top < 1:
+            raise ModelError(f"top must be 1 or more, not {top}.")
+        scores = outputs[0].ravel()
+        if self.network.tree:
+            scores = hierarchy_of(self.network.tree).along_paths(ARRAYS, scores[None, :, None]).ravel()
+        best = np.argsort(-scores, kind="stable")[:top].tolist()
+        return [Prediction(number, self.names[number], float(scores[number])) for number in best]
+
+    def _class_ids(self, wanted: str | int) -> list[int]:
+        text = str(wanted).strip()
+        if isinstance(wanted, str):
+            for fold in (str, str.casefold):
+                if named := [number for number, name in enumerate(self.names) if fold(name) == fold(text)]:
+                    return named
+        if text.isdecimal() and int(text) < len(self.names):
+            return [int(text)]
+        more = ", ..." if len(self.names) > 20 else ""
+        raise ModelError(f"The model has no class '{text}'. Its classes are {', '.join(self.names[:20])}{more}.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.body, self.files, *self._wishes)  # the device is chosen anew wherever it is unpickled
+
+    def __str__(self) -> str:
+        threads = f", {self.threads} thread{'s' * (self.threads > 1)}" if self.device == "cpu" else ""
+        settings = f"{self.size[0]}x{self.size[1]}, {self.resize}, {self.body.precision}"
+        return f"{self.files.model.name} ({settings}) on {self.device}{threads}"
+
+    def __repr__(self) -> str:
+        return f"<darkparse.Model {self}>"
+
+
+def load(
+    model: StrPath | None = None,
+    weights: StrPath | None = None,
+    *,
+    names: Names | None = None,
+    data: StrPath | None = None,
+    size: Size | None = None,
+    resize: Resize | None = None,
+    device: str = "auto",
+    threads: int | None = None,
+    tune: bool = True,
+) -> Model:
+    """Load a converted file, a cfg with its weights, or an official model by name.
+
+    `size` is a width and a height, or one number for a square. `tune=False` trades speed for a quick start and less
+    memory.
+    """
+    files = locate(model, weights)
+    return Model(load_body(files, names=names, data=data, size=size, resize=resize), files, device, threads, tune)

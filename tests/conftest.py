@@ -1,0 +1,38 @@
+import pytest
+from click.testing import CliRunner
+from hypothesis import settings
+
+from darkparse.cli import main
+from tools.conformance import SHARED
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache(tmp_path_factory):
+    """Tests never read or fill the user's cache, and never pick up the user's default model."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("DARKPARSE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.delenv("DARKPARSE_MODEL", raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not SHARED.is_dir():
+        pytest.skip("needs the reference data in ../shared")
+    return SHARED
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    """An empty current folder."""
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
+@pytest.fixture
+def cli(here):
+    """Runs the command in this process, from an empty folder. A traceback fails the test."""
+    return lambda *words, **options: CliRunner().invoke(main, list(map(str, words)), catch_exceptions=False, **options)
