@@ -18,6 +18,10 @@ _HOMES = {
     "Model": "model",
     "convert": "export.convert",
     "load": "model",
+    "evaluate": "datasets.evaluation",
+    "cluster_anchors": "datasets.anchors",
+    "new_cfg": "training.new",
+    "train": "training.loop",
 }
 
 __all__ = ["DarkparseError", "DarkparseWarning", *_HOMES]

@@ -10,7 +10,7 @@ import click
 from darkparse.cli.terminal import say
 from darkparse.errors import DarkparseError, DarkparseWarning, logger
 
-_COMMANDS = ("convert", "detect", "classify", "inspect")
+_COMMANDS = ("convert", "detect", "classify", "inspect", "eval", "anchors", "new", "train", "pull", "bench")
 
 
 class _Notes(logging.Handler):

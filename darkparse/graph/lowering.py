@@ -192,7 +192,8 @@ def _shortcut(layer: merging.Shortcut, site: Site, *terms: Value) -> Value:
     elif (layer.alpha, layer.beta) != (1, 1):  # both apply only where something is added
         reached = _align(terms[1] * 0.0 + 1.0, shapes[1], target)
         aligned = [aligned[0] * (reached * (layer.alpha - 1) + 1.0), aligned[1] * layer.beta]
-    return sum(aligned[1:], aligned[0])
+    total: Value = sum(aligned[1:], aligned[0])
+    return total
 
 
 def _normalised(layer: merging.Shortcut, weights: Value) -> Value:

@@ -98,7 +98,7 @@ def _header(name: str, array: NDArray[Any]) -> onnx.TensorProto:
 def _external(name: str, array: NDArray[Any]) -> onnx.TensorProto:
     tensor = _header(name, array)
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    tensor.external_data.add(key="location", value="memory")
+    tensor.external_data.add(key="location", value=name)
     return tensor
 
 
