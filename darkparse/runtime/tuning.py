@@ -10,13 +10,13 @@ from darkparse.runtime.passes.separate_pools import separate_pools
 from darkparse.runtime.passes.simplify_mish import simplify_mish
 
 
-def tune(graph: Graph, threads: int) -> Graph:
+def tune(graph: Graph, threads: int, winograd: bool = True) -> Graph:
     """A graph with the same inputs and outputs, for this process's CPU only. Its input must have a fixed shape."""
     if not _is_plain_float32(graph):
         return graph
     for rewrite in (flush_denormals, simplify_mish, pool_before_activation, separate_pools):
         graph = rewrite(graph)
-    return block_channels(graph, threads)
+    return block_channels(graph, threads, winograd)
 
 
 def _is_plain_float32(graph: Graph) -> bool:

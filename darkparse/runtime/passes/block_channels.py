@@ -21,16 +21,16 @@ _DEFAULTS = {"pads": 0, "strides": 1, "dilations": 1, "group": 1, "ceil_mode": 0
 _MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one is put in order at once
 
 
-def block_channels(graph: Graph, threads: int) -> Graph:
-    return _Blocker(graph, threads).run() if block_size() else graph
+def block_channels(graph: Graph, threads: int, use_winograd: bool) -> Graph:
+    return _Blocker(graph, threads, use_winograd).run() if block_size() else graph
 
 
 class _Blocker:
     """Each rule returns the node's result, or None to leave the node as it is."""
 
-    def __init__(self, graph: Graph, threads: int) -> None:
+    def __init__(self, graph: Graph, threads: int, use_winograd: bool) -> None:
         self.edit = Edit(graph)
-        self.threads = threads
+        self.threads, self.use_winograd = threads, use_winograd
         self.constants = graph.constants
         self.shapes = {name: shape for name, shape in static_shapes(graph).items() if len(shape) == 4}
         self.maps: dict[str, Map] = {}
@@ -101,7 +101,7 @@ class _Blocker:
         if groups > 1 and not depthwise and (channels // groups % block or len(weights) // groups % block):
             return None
         is_3x3 = weights.shape[2:] == (3, 3) and settings == {"pads": [1] * 4}
-        if is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
+        if self.use_winograd and is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
             return result
 
         attributes = settings | self._fused_activation(node)

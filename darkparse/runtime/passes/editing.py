@@ -2,10 +2,10 @@
 
 from dataclasses import replace
 
-from onnx import shape_inference
+import numpy as np
 
-from darkparse.graph.builder import Graph, Node, Value
-from darkparse.graph.serialize import to_proto
+from darkparse.graph.builder import Graph, Node, Port, Value
+from darkparse.runtime.session import Session
 
 Shape = tuple[int, ...]
 
@@ -57,12 +57,15 @@ class Edit:
 
 
 def static_shapes(graph: Graph) -> dict[str, Shape]:
-    """The shape of each tensor whose dimensions are all known."""
-    weights = {name for name, array in graph.constants.items() if array.size > 16}
-    shapeless = replace(graph, outputs=[replace(port, shape=None) for port in graph.outputs])
-    body = shape_inference.infer_shapes(to_proto(shapeless, weights), data_prop=True).graph
-    shapes = {
-        info.name: tuple(dim.dim_value for dim in info.type.tensor_type.shape.dim)
-        for info in (*body.input, *body.value_info, *body.output)
-    }
-    return {name: shape for name, shape in shapes.items() if shape and all(shape)}
+    """The shape of each tensor whose dimensions are all known, as onnxruntime infers it."""
+    weights = {name: array for name, array in graph.constants.items() if array.dtype == np.float32 and array.size > 16}
+    outline = replace(
+        graph,
+        inputs=[*graph.inputs, *(Port(name, array.shape) for name, array in weights.items())],
+        outputs=[Port(name, dtype=np.void) for node in graph.nodes for name in node.outputs if name],
+        constants={name: array for name, array in graph.constants.items() if name not in weights},
+    )
+    shapes = Session(outline, "cpu", 1, optimise=False).output_shapes()
+    shapes |= {port.name: list(port.shape or ()) for port in graph.inputs}
+    known = {name: tuple(size for size in shape if isinstance(size, int)) for name, shape in shapes.items()}
+    return {name: shape for name, shape in known.items() if len(shape) == len(shapes[name]) and all(shape)}

@@ -12,11 +12,11 @@ from math import prod
 from typing import Any
 
 import numpy as np
-import onnxruntime
 from numpy.typing import NDArray
 
+from darkparse.errors import ModelError
 from darkparse.graph.builder import Graph, Operand, Value
-from darkparse.graph.serialize import to_proto
+from darkparse.runtime.session import Session
 
 Floats = NDArray[np.float32]
 Indices = NDArray[np.int32]
@@ -34,13 +34,9 @@ def block_size() -> int:
     """Channels in a block: 16 with AVX-512, 8 on other x86-64 CPUs, and 0 where the runtime has no such kernels."""
     graph = Graph()
     graph.output(blocked_op("ReorderInput", graph.input("x", (1, 4, 1, 1))), "y")
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
     try:
-        session = onnxruntime.InferenceSession(to_proto(graph).SerializeToString(), options, ["CPUExecutionProvider"])
-        return int(session.run(None, {"x": np.zeros((1, 4, 1, 1), np.float32)})[0].shape[1])
-    except Exception:  # onnxruntime's errors share no narrower base
+        return int(Session(graph, "cpu", 1).run({"x": np.zeros((1, 4, 1, 1), np.float32)})[0].shape[1])
+    except ModelError:
         return 0
 
 

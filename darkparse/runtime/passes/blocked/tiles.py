@@ -17,15 +17,15 @@ _POINTS = (1, 0, -1, 2, -1 / 2, 1 / 2, -2, 3 / 4, -4 / 3)
 
 
 class Transforms(NamedTuple):
-    inputs: NDArray[np.float64]
-    filters: NDArray[np.float64]
-    outputs: NDArray[np.float64]
+    inputs: NDArray[np.floating]
+    filters: NDArray[np.floating]
+    outputs: NDArray[np.floating]
     """Its first column is all ones, so a bias added to the first product reaches every output."""
 
 
 @cache
 def transforms(m: int) -> Transforms:
-    def evaluation(terms: int) -> NDArray[np.float64]:
+    def evaluation(terms: int) -> NDArray[np.floating]:
         return np.vstack([np.vander(np.array(_POINTS[: m + 1], float), terms, increasing=True), np.eye(terms)[-1]])
 
     return Transforms(np.linalg.inv(evaluation(m + 2)).T, evaluation(3), evaluation(m).T)
@@ -69,6 +69,7 @@ TILES = [Tile(height, 1) for height in (4, 6, 8)] + [Tile(h, w) for h in range(2
 # Costs for each float, in the time of one multiply-add, fitted to timings of onnxruntime's kernels.
 _COPY = 16
 _GATHER = 44
+_CACHED = 1 << 18  # floats that a core keeps at hand
 _MARGIN = 0.9  # an estimate must be this far under the direct one to be believed
 _CALLS = 8e6  # starting a layer's extra operators
 
@@ -76,7 +77,7 @@ _CALLS = 8e6  # starting a layer's extra operators
 def best_tile(layer: Layer, block: int, threads: int) -> Tile | None:
     """The tile with the least estimated time, or None where the direct convolution should be as quick."""
     # Reading a weight from main memory. Wider vectors and more cores multiply faster, but memory does not keep up.
-    fetch = (6 + block) * max(1, threads / 4)
+    fetch = (12 + 0.6 * block) * max(1, threads / 4)
     costs = {tile: _cost(layer, tile, fetch) + _CALLS * threads / 2 for tile in TILES}
     tile = min(costs, key=costs.__getitem__)
     direct = _products(9 * layer.inputs * layer.outputs, layer.height * layer.width, fetch)
@@ -89,6 +90,7 @@ def _products(weights: int, uses: int, fetch: float) -> float:
 
 
 def _cost(layer: Layer, tile: Tile, fetch: float) -> float:
+    gather: float
     if tile.width == 1:
         points, taps, count, gather = tile.height + 2, 3, tile.bands(layer) * layer.width, _COPY
     else:
@@ -97,4 +99,6 @@ def _cost(layer: Layer, tile: Tile, fetch: float) -> float:
     before = points * count * layer.inputs * (gather + points + _COPY)
     after = points * count * layer.outputs * (area + _COPY)
     reorder = 0 if layer.pooled and tile.holds_pool_windows() else area * count * layer.outputs * gather / 2
-    return before + _products(points * taps * layer.inputs * layer.outputs, count, fetch) + after + reorder
+    weights = points * taps * layer.inputs * layer.outputs
+    passes = tile.bands(layer) if tile.width == 1 and weights > _CACHED else 1  # each band reads all the weights
+    return before + passes * _products(weights, count // passes, fetch) + after + reorder

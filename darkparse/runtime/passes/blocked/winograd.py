@@ -86,7 +86,7 @@ def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     return Map(data.reshape(-1, layer.outputs, 1, count), len(weights), (height * width, 1, count), slots)
 
 
-def _transformed(weights: Floats, matrix: NDArray[np.float64], taps: int) -> Floats:
+def _transformed(weights: Floats, matrix: NDArray[np.floating], taps: int) -> Floats:
     """`matrix` applied to each filter, stored as [point, O / block, I / block, tap, block of I, block of O]."""
     block = block_size()
     weights = zero_extended(weights, *map(whole_blocks, weights.shape[:2]))

@@ -1,0 +1,84 @@
+"""Device choice on the real onnxruntime. What needs a missing GPU is skipped where there is one."""
+
+import ctypes.util
+import os
+import subprocess
+import sys
+
+import pytest
+
+from darkparse.errors import DeviceError
+from darkparse.runtime import devices
+from darkparse.runtime.devices import available_threads, choose_device
+
+without_gpu = pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has an NVIDIA driver")
+
+
+@pytest.fixture(autouse=True)
+def _probe_afresh():
+    devices._failure.cache_clear()
+    yield
+    devices._failure.cache_clear()
+
+
+@pytest.mark.parametrize("name", ["cpu", "CPU", " cpu ", "CPUExecutionProvider"])
+def test_names_are_taken_as_typed(name):
+    assert choose_device(name) == "cpu"
+
+
+@pytest.mark.parametrize(
+    ("name", "advice"), [("gpu", "auto, cpu, cuda"), ("cuda:1", "CUDA_VISIBLE_DEVICES"), ("", "cpu")]
+)
+def test_an_unknown_name_lists_the_known(name, advice):
+    with pytest.raises(DeviceError, match=f"no device '{name}'.*{advice}"):
+        choose_device(name)
+
+
+@without_gpu
+@pytest.mark.parametrize("driver_found", [False, True])
+def test_without_a_gpu_auto_is_quiet_and_a_named_gpu_is_an_error(driver_found, monkeypatch, capfd):
+    if driver_found:  # goes on to the runtime's own attempt, which falls back to the CPU unless stopped
+        monkeypatch.setattr(devices, "_load_nvidia_driver", lambda: None)
+    monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
+    assert choose_device("auto") == "cpu"
+    for name in ("cuda", "tensorrt"):
+        with pytest.raises(DeviceError, match=rf"^{name} does not work here: [^\n]{{10,200}}darkparse\[cuda\]"):
+            choose_device(name)
+    assert capfd.readouterr() == ("", "")
+
+
+def test_webgpu_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime_ep_webgpu", None)
+    with pytest.raises(DeviceError, match=r"not installed.*darkparse\[webgpu\]"):
+        choose_device("webgpu")
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({}, 8),
+        ({"cpu.max": "max 100000\n"}, 8),
+        ({"cpu.max": "150000 100000\n"}, 2),
+        ({"cpu.max": "5000 100000\n"}, 1),
+        ({"cpu.max": "6400000 100000\n"}, 8),
+        ({"system.slice/cpu.max": "300000 100000\n", "system.slice/a.service/cpu.max": "max 100000\n"}, 3),
+        ({"cpu/cpu.cfs_quota_us": "400000\n", "cpu/cpu.cfs_period_us": "100000\n"}, 4),
+        ({"cpu/cpu.cfs_quota_us": "-1\n", "cpu/cpu.cfs_period_us": "100000\n"}, 8),
+    ],
+)
+def test_threads_keep_to_the_quota(files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    for name, text in (tree | {"proc/self/cgroup": "0::/system.slice/a.service\n"}).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert available_threads(tmp_path) == expected
+
+
+@pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
+def test_threads_keep_to_the_affinity():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]);"
+        "from darkparse.runtime.devices import available_threads; print(available_threads())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"

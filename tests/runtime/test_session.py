@@ -1,0 +1,73 @@
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from darkparse.errors import ModelError
+from darkparse.graph.builder import Graph
+from darkparse.runtime import runner
+from darkparse.runtime.runner import Runner
+from darkparse.runtime.session import BoundSession, Session
+
+WEIGHTS = np.random.default_rng(0).normal(size=(24, 20)).astype(np.float32)
+
+
+def mixing(batch=1, weights=WEIGHTS):
+    graph = Graph()
+    y = graph.input("x", (batch, 20, 3, 5)).op("Conv", weights[..., None, None])
+    graph.output(y, "y", (batch, 24, 3, 5))
+    graph.output(-y, "z", (batch, 24, 3, 5))
+    return graph
+
+
+def check(run, count):
+    x = np.random.default_rng(count).normal(size=(count, 20, 3, 5)).astype(np.float32)
+    expected = np.einsum("oc,bchw->bohw", WEIGHTS, x)
+    np.testing.assert_allclose(run(x), [expected, -expected], atol=1e-5)
+
+
+@pytest.mark.parametrize("threads", [None, 1])
+def test_batches_keep_their_order_from_many_threads(threads):
+    shared = Runner(mixing(), "cpu", 2, tune=True)
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(lambda count: check(lambda x: shared.run(x, threads), count), range(1, 8)))
+
+
+def test_weights_need_not_be_contiguous():
+    session = Session(mixing(weights=np.asfortranarray(WEIGHTS)), "cpu", 1)
+    check(lambda x: session.run({"x": x}), 1)
+
+
+def test_the_gpu_path_on_the_cpu(monkeypatch):
+    """Whole batches through bound buffers. Results must outlive the next run."""
+    monkeypatch.setattr(runner, "BoundSession", lambda graph, _, threads: BoundSession(graph, "cpu", threads))
+    shared = Runner(mixing(), "cuda", 1, tune=True)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda count: check(shared.run, count), [1, 1, 3, 50, 1, 3]))
+
+
+def test_tensorrt_gets_its_engine_back_only_for_the_same_weights(monkeypatch):
+    found = []
+
+    class Recorder:
+        def __init__(self, model, options, providers, **_):
+            self.get_providers = lambda: [name for name, _ in providers]
+            engine = Path(providers[0][1]["trt_engine_cache_path"], "a.engine")
+            found.append(engine.exists())
+            engine.touch()
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Recorder)
+    for weights in (WEIGHTS, WEIGHTS, WEIGHTS * 2):
+        Session(mixing(weights=weights), "tensorrt", 1)
+    assert found == [False, True, False]
+
+
+def test_the_runtime_s_errors_are_one_line():
+    graph = Graph()
+    graph.output(graph.input("x", (1,)).op("Unheard"), "y")
+    with pytest.raises(ModelError, match=r"^onnxruntime cannot load this model: [^\n]*Unheard[^\n]*$"):
+        Session(graph, "cpu", 1)
+    with pytest.raises(ModelError, match=r"^onnxruntime cannot run this model: [^\n]*$"):
+        Session(mixing(), "cpu", 1).run({"x": np.zeros((1, 2, 3, 4), np.float32)})
