@@ -16,22 +16,23 @@ Array = NDArray[np.float32]
 PICTURES_WORTH_TUNING = 16
 """From about this many, `tune=True` earns back its longer start. Both grow with the size of the weights."""
 
-_LARGEST_BATCH = 16  # on a GPU; bounds the memory that activations take
+_GPU_BATCH = 8  # the most pictures in one run, which bounds the memory that activations take
 
 
 class Runner:
     """A graph with one input, at a fixed height and width and any batch size. It may be shared between threads.
 
     `tune` adds Winograd convolution on the CPU, whose weights take time to make and about three times the memory.
+    `consume` allows the graph to be emptied, which lowers the peak when nothing else holds its weights.
     """
 
-    def __init__(self, graph: Graph, device: str, threads: int, tune: bool) -> None:
+    def __init__(self, graph: Graph, device: str, threads: int, tune: bool, *, consume: bool = False) -> None:
         self._device, self._threads = device, threads
         self._input = graph.inputs[0].name
-        self._batches = device in ("cuda", "webgpu")  # the others compile for one shape
+        self.batch_size = _GPU_BATCH if device in ("cuda", "webgpu") else 1  # other providers compile for one shape
         if device == "cpu":
-            graph = tuning.tune(graph, threads, winograd=tune)
-        self._graph = _with_free_batch(graph) if self._batches else graph
+            graph = tuning.tune(graph, threads, winograd=tune, consume=consume)
+        self._graph = _with_free_batch(graph) if self.batch_size > 1 else graph
         self._sessions: dict[int, Session] = {}
         self._lock = Lock()
         self._session(threads)
@@ -39,7 +40,7 @@ class Runner:
     def run(self, batch: Array, threads: int | None = None) -> list[Array]:
         """The outputs for [B, C, H, W]. Callers that each have a core pass `threads=1`, which takes no more memory."""
         threads = threads if threads and self._device == "cpu" else self._threads
-        size = _LARGEST_BATCH if self._batches else 1
+        size = self.batch_size
         parts = [{self._input: batch[start : start + size]} for start in range(0, len(batch), size)]
         # A picture a core is quicker than all cores on each picture, which have to wait for one another's results.
         shared_out = len(parts) - len(parts) % threads if self._device == "cpu" and threads > 1 else 0

@@ -1,5 +1,7 @@
 """The passes that make a float32 graph fast on the CPU, in order."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from darkparse.graph.builder import Graph
@@ -10,10 +12,16 @@ from darkparse.runtime.passes.separate_pools import separate_pools
 from darkparse.runtime.passes.simplify_mish import simplify_mish
 
 
-def tune(graph: Graph, threads: int, winograd: bool = True) -> Graph:
-    """A graph with the same inputs and outputs, for this process's CPU only. Its input must have a fixed shape."""
+def tune(graph: Graph, threads: int, *, winograd: bool = True, consume: bool = False) -> Graph:
+    """A graph with the same inputs and outputs, for this process's CPU only. Its input must have a fixed shape.
+
+    `consume` lets it empty `graph.constants`, so that each layer's old weights are freed as its new ones are made.
+    """
     if not _is_plain_float32(graph):
         return graph
+    given, graph = graph.constants, replace(graph, constants=dict(graph.constants))
+    if consume:
+        given.clear()
     for rewrite in (flush_denormals, simplify_mish, pool_before_activation, separate_pools):
         graph = rewrite(graph)
     return block_channels(graph, threads, winograd)

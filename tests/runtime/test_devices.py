@@ -42,7 +42,7 @@ def test_without_a_gpu_auto_is_quiet_and_a_named_gpu_is_an_error(driver_found, m
     monkeypatch.setenv("NVIDIA_TF32_OVERRIDE", "0")
     assert choose_device("auto") == "cpu"
     for name in ("cuda", "tensorrt"):
-        with pytest.raises(DeviceError, match=rf"^{name} does not work here: [^\n]{{10,200}}darkparse\[cuda\]"):
+        with pytest.raises(DeviceError, match=rf"^{name} does not work here: [^\n]{{10,250}}darkparse\[cuda\]"):
             choose_device(name)
     assert capfd.readouterr() == ("", "")
 

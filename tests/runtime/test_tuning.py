@@ -1,6 +1,7 @@
 """A tuned graph must give what onnxruntime's unoptimised kernels give for the plain one."""
 
 import copy
+import weakref
 
 import numpy as np
 import onnxruntime
@@ -153,6 +154,16 @@ def test_denormal_weights_become_zero():
     graph.output(graph.input("x", (1, 16, 4, 4)).op("Conv", weights), "y")
     kept = [array[array != 0].tolist() for array in tune(graph, 1).constants.values() if array.size == weights.size]
     assert kept == [[np.float32(1e-12)]]
+
+
+def test_consuming_frees_the_old_weights():
+    graph = Graph()
+    graph.output(conv(graph.input("x", (1, 16, 8, 8)), 16, 16), "y")
+    x = np.ones((1, 16, 8, 8), np.float32)
+    expected, weights = run(graph, x, False), weakref.ref(graph.constants["constant"])
+    tuned = tune(graph, 1, consume=True)
+    np.testing.assert_allclose(run(tuned, x, True), expected, atol=1e-4)
+    assert weights() is None or not block_size()
 
 
 def test_quantised_and_half_precision_graphs_are_left_alone():

@@ -22,6 +22,7 @@ _MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one
 
 
 def block_channels(graph: Graph, threads: int, use_winograd: bool) -> Graph:
+    """Takes weights out of `graph.constants` as it replaces them, so that both forms are never whole in memory."""
     return _Blocker(graph, threads, use_winograd).run() if block_size() else graph
 
 
@@ -43,6 +44,8 @@ class _Blocker:
             rule = _RULES.get(node.op) if self._is_eligible(node) else None
             if result := rule and rule(self, node):
                 self.maps[self.result] = result
+                if node.op == "Conv":
+                    self.edit.release(node)
             else:
                 self._unblock(*node.inputs)
                 self.edit.keep(node)

@@ -38,6 +38,12 @@ class Edit:
         """Skip these later nodes: their work is done by what replaces the current one."""
         self._absorbed.update(map(id, nodes))
 
+    def release(self, node: Node) -> None:
+        """Let go, in both graphs, of the constants that only this replaced node read."""
+        for name in node.inputs[1:]:
+            if self.readers(name) == [node]:
+                del self.old.constants[name], self.new.constants[name]
+
     def pending(self) -> "filter[Node]":
         return filter(lambda node: id(node) not in self._absorbed, self.old.nodes)
 
