@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # Each name is imported on first use, so that `import darkparse` loads neither OpenCV nor onnxruntime.
 _HOMES = {
     "Detections": "detection.results",
+    "Frame": "outputs.frame",
     "Model": "model",
     "convert": "export.convert",
     "load": "model",

@@ -11,9 +11,10 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def _own_cache(tmp_path_factory):
-    """Tests never read or fill the user's cache, and never pick up the user's default model."""
+    """Tests never read or fill the user's cache, pick up the user's default model, or download."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("DARKPARSE_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("DARKPARSE_OFFLINE", "1")
         patch.delenv("DARKPARSE_MODEL", raising=False)
         yield
 

@@ -17,11 +17,14 @@ from darkparse.darknet.weights import read_weights
 from darkparse.detection.decoder import Decoder
 from darkparse.graph.body import build_graph
 from darkparse.runtime.devices import available_threads, choose_device
-from darkparse.runtime.session import Runner
+from darkparse.runtime.runner import Runner
+from darkparse.runtime.session import Session
 from tools import fixtures
 
 ROOT = Path(__file__).parent.parent
 SHARED = ROOT.parent / "shared"
+
+WAYS = {"plain": None, "quick start": False, "tuned": True}
 
 LAYER_TOLERANCE = 0.005  # of the layer's root mean square
 BOX_TOLERANCE = 0.002
@@ -34,7 +37,7 @@ DAMAGED_BOXES = {"region-tree": (3, 4, 6, 10)}
 def check(path, device="cpu", tuned=True):
     """The first difference from Darknet in one case, or None.
 
-    The plain graph is compared at every layer. Tuning merges layers, so the tuned graph is compared at its outputs.
+    The plain graph is compared at every layer. Tuning merges layers, so the others are compared at their outputs.
     """
     case = fixtures.load(path)
     picture = fixtures.network_input(case)
@@ -44,13 +47,16 @@ def check(path, device="cpu", tuned=True):
         weights = read_weights(Path(folder, "case.weights"), network)
     if len(network.layers) != len(case["layers"]):
         return f"{len(network.layers)} layers, but Darknet has {len(case['layers'])}"
-    for tune in (False, True) if tuned else (False,):
-        shown = network.outputs if tune else network.layers
+    for way, tune in WAYS.items() if tuned else [("plain", None)]:
+        shown = network.layers if tune is None else network.outputs
         graph = build_graph(network, weights, [placed.index for placed in shown])
-        values = Runner(graph, device, available_threads(), tune).run(picture)
+        if tune is None:
+            values = Session(graph, device, available_threads()).run({graph.inputs[0].name: picture})
+        else:
+            values = Runner(graph, device, available_threads(), tune).run(picture)
         outputs = {placed.index: value for placed, value in zip(shown, values, strict=True)}
         if difference := _difference(case, network, outputs):
-            return f"{difference}{' when tuned' if tune else ''}"
+            return f"{difference} ({way})"
     return None
 
 

@@ -1,6 +1,5 @@
 """Messages and tables. Users' text is shown as it is, never taken as markup or as control codes."""
 
-import sys
 from collections.abc import Collection, Iterable, Sequence
 
 import click
@@ -14,13 +13,20 @@ def say(message: str) -> None:
 
 
 def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]], left: Collection[int] = (0,)) -> None:
-    """A table on standard output. Columns are right-aligned, but for those numbered in `left`."""
+    """A table on standard output. Its heading is bold on a terminal only."""
+    heading, _, body = format_table(columns, rows, left).partition("\n")
+    click.echo(f"{click.style(heading, bold=True)}\n{body}", nl=False)
+
+
+def format_table(columns: Sequence[str], rows: Iterable[Sequence[object]], left: Collection[int] = (0,)) -> str:
+    """Whole lines, never wrapped. Columns are right-aligned, but for those numbered in `left`."""
     from rich.cells import cell_len
 
     lines = [list(columns), *([printable(str(cell)) for cell in row] for row in rows)]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
-    for number, line in enumerate(lines):
-        gaps = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
-        cells = [cell + gaps[at] if at in left else gaps[at] + cell for at, cell in enumerate(line)]
-        text = "  ".join(cells).rstrip()
-        click.echo(click.style(text, bold=True) if number == 0 and sys.stdout.isatty() else text)
+
+    def padded(at: int, cell: str) -> str:
+        gap = " " * (widths[at] - cell_len(cell))
+        return cell + gap if at in left else gap + cell
+
+    return "".join("  ".join(padded(at, cell) for at, cell in enumerate(line)).rstrip() + "\n" for line in lines)

@@ -127,7 +127,7 @@ def _compare_with_darknet(meant: Network, sections: list[Section], kinds: list[t
     pairs += [(ours.layer, theirs.layer) for ours, theirs in zip(meant.layers, literal.layers, strict=True)]
     for section, (ours, theirs) in zip(sections, pairs, strict=True):
         for key, (name, _) in keys_of(type(ours)).items():
-            if _effect(ours, name) != _effect(theirs, name):
+            if getattr(ours, name) != getattr(theirs, name) and _effect(ours, name) != _effect(theirs, name):
                 darknet, evident = (_spelled(key, getattr(reading, name)) for reading in (theirs, ours))
                 raise section.error(
                     f"'{section.entries[key][0]}' looks like {evident}, but Darknet reads it as {darknet}. "

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.detection.geometry import LETTERBOX_GREY, Placement, Resize
+from darkparse.errors import ModelError
 from darkparse.sources.opencv import cv2
 
 Pixels = NDArray[np.uint8]
@@ -17,6 +18,8 @@ def network_input(
     image: Pixels, channels: int, size: tuple[int, int], rule: Resize
 ) -> tuple[NDArray[np.float32], Placement]:
     """A grey, BGR or BGRA picture as float RGB from 0 to 1, [channels, height, width]."""
+    if channels not in (1, 3, 4):
+        raise ModelError(f"This model takes {channels} channels, which no picture has. Feed it through `forward`.")
     placement = Placement.of((image.shape[1], image.shape[0]), size, rule)
     (across, columns, column_weights), (down, rows, row_weights) = (
         _taps(*lengths, rule) for lengths in zip(placement.picture, placement.scaled, size, strict=True)

@@ -1,0 +1,64 @@
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+import darkparse
+from darkparse.darknet.tree import Tree
+from darkparse.detection.hierarchy import Hierarchy
+from darkparse.detection.ops import ARRAYS
+from tests.nets import picture, write_case, write_model
+from tools import conformance, fixtures
+
+
+def walk(tree, logits, threshold):
+    """pjreddie's rule, one node at a time."""
+    absolute = {-1: 1.0}
+    for group in tree.groups:
+        for node in group:
+            absolute[node] = absolute[tree.parents[node]] * np.exp(logits[node]) / np.exp(logits[group]).sum()
+    children = {tree.parents[group[0]]: group for group in tree.groups}
+    group, confidence = tree.groups[0], 1.0
+    while True:
+        best = max(group, key=absolute.get)
+        confidence *= absolute[best]
+        if confidence <= threshold:
+            return best if group == tree.groups[0] else tree.parents[best]
+        if best not in children:
+            return best
+        group = children[best]
+
+
+@given(st.integers(0, 9999), st.integers(1, 30), st.floats(0, 0.95))
+def test_prediction_follows_pjreddies_walk(seed, count, threshold):
+    random, parents = np.random.RandomState(seed), [-1]
+    for node in range(1, count):
+        parents.append(parents[-1] if random.rand() < 0.55 else random.randint(-1, node))
+    tree, logits = Tree(("x",) * count, tuple(parents)), random.uniform(-3, 3, (count, 8))
+    chosen = Hierarchy(tree).predict(ARRAYS, logits[None], threshold)[0]
+    np.testing.assert_array_equal(chosen.T, np.eye(count)[[walk(tree, column, threshold) for column in logits.T]])
+
+
+def test_hier_sets_how_specific_answers_are(tmp_path):
+    model = darkparse.load(write_case(tmp_path, "region-tree")[0])
+    assert set(model.detect(picture(), hier=0.999).names) == {"thing"}
+    assert set(model.detect(picture(), hier=0).names) <= {"cat", "car", "bus", "terrier", "collie"}
+
+
+def test_a_tree_classifier_multiplies_down_the_path(tmp_path):
+    (tmp_path / "five.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\noak 1\n")
+    cfg = "[net]\nwidth=1\nheight=1\nchannels=1\n[connected]\noutput=5\nactivation=linear\n[softmax]\ntree=five.tree"
+    model = darkparse.load(write_model(tmp_path, cfg, [*np.log([4, 1, 3, 1, 9]), *[0] * 5]))
+    answers = {one.name: round(one.confidence, 5) for one in model.classify(picture())}
+    assert answers == {"animal": 0.8, "cat": 0.6, "dog": 0.2, "plant": 0.2, "oak": 0.2}
+
+
+def test_the_damaged_reference_boxes_are_ours_after_darknets_stray_softmax(tmp_path):
+    """Darknet's CPU code runs a group's softmax two planes apart, over the first anchor's (tx, tw) and (ty, th)."""
+    cfg, case = write_case(tmp_path, "region-tree")
+    head = darkparse.load(cfg).forward(fixtures.network_input(case))[0][0]
+    for row in conformance.DAMAGED_BOXES["region-tree"]:
+        x, y = np.multiply(case["boxes"][row][:2], [24, 16])
+        powers = np.exp(head[:4, int(y), int(x)]).reshape(2, 2)
+        offset, size = powers / powers.sum(0)
+        damaged = np.concatenate([offset + np.floor([x, y]), np.exp(size) * [0.8, 1.3]]) / [24, 16, 24, 16]
+        np.testing.assert_allclose(damaged, case["boxes"][row][:4], atol=1e-4)
