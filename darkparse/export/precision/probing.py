@@ -1,0 +1,32 @@
+"""Measuring what a graph's inner tensors hold on real pictures."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.graph.builder import Graph, Port, Value
+from darkparse.runtime.devices import available_threads
+from darkparse.runtime.session import Session
+
+Array = NDArray[np.float32]
+
+
+def editable(graph: Graph) -> Graph:
+    return replace(graph, nodes=list(graph.nodes), constants=dict(graph.constants), outputs=list(graph.outputs))
+
+
+def observe(graph: Graph, values: Sequence[Value], pictures: Sequence[Array]) -> list[Array]:
+    """Each value on every picture, stacked along a new first axis."""
+    session = Session(graph.cut(graph.inputs, [Port(value.name) for value in values]), "cpu", available_threads())
+    results = [session.run({graph.inputs[0].name: picture[None]}) for picture in pictures]
+    return [np.stack(parts) for parts in zip(*results, strict=True)]
+
+
+def peaks(graph: Graph, pictures: Sequence[Array]) -> dict[str, Array]:
+    """The largest magnitude in each float tensor, one for each picture."""
+    probed = editable(graph)
+    names = [graph.inputs[0].name, *(node.outputs[0] for node in graph.nodes if node.op != "Shape")]
+    largest = [Value(probed, name).op("Abs").op("ReduceMax", keepdims=0) for name in names]
+    return dict(zip(names, observe(probed, largest, pictures), strict=True))
