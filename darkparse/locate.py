@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from darkparse.bundled import CFG_FOLDER
+from darkparse import zoo
+from darkparse.bundled import CFG_FOLDER, WEIGHTS_FOLDER
 from darkparse.darknet.names import names_file_of, numbered, read_data, read_names
 from darkparse.darknet.network import Network
 from darkparse.darknet.reader import read_network
@@ -44,13 +46,22 @@ class ModelFiles:
         )
 
 
-def locate(model: StrPath | None = None, weights: StrPath | None = None) -> ModelFiles:
-    """Files are told apart by content, so a cfg and its weights may come in either order."""
+def locate(model: StrPath | None = None, weights: StrPath | None = None, *, download: bool = True) -> ModelFiles:
+    """Files are told apart by content, so a cfg and its weights may come in either order.
+
+    A file wins over a model of the same name. Without `download`, official weights are used only if they are at hand.
+    """
     path = Path(model or os.environ.get("DARKPARSE_MODEL") or _only_converted_model()).expanduser()
+    if not path.is_file() and (named := _by_name(str(path).lower(), weights, download)):
+        return named
     bundled = CFG_FOLDER / f"{str(path).removesuffix('.cfg')}.cfg"
     if not path.is_file() and len(path.parts) == 1 and bundled.is_file():
         logger.info("Using the bundled %s.", bundled.name)
         return ModelFiles(bundled, Path(weights) if weights else _existing(Path(bundled.stem + ".weights")))
+    if not path.is_file() and len(path.parts) == 1 and not path.suffix:
+        raise ModelError(
+            f"'{path}' is neither a file nor a model's name. The names are {', '.join(zoo.MODELS)}, codes."
+        )
     if is_converted(path) or path.suffix.lower() == ".onnx":
         if weights:
             raise ModelError(f"{path} holds its own weights. Leave out {weights}, or give a cfg with it.")
@@ -79,7 +90,10 @@ def load_body(
         return replace(body, resize=choose_resize(body.network, resize or body.resize))
     network = read_network(files.model).resized(size)
     rule = choose_resize(network, resize)
-    graph = build_graph(network, read_weights(files.required_weights(), network))
+    with ThreadPoolExecutor(1) as pool:  # hashing the weights takes about as long as reading them
+        if names is None and not data:
+            pool.submit(zoo.is_official, files.required_weights())
+        graph = build_graph(network, read_weights(files.required_weights(), network))
     return Body(network, graph, tuple(choose_names(files, network, names, data)), rule)
 
 
@@ -95,6 +109,8 @@ def choose_names(files: ModelFiles, network: Network, names: Names | None, data:
         return read_names(names_file_of(read_data(data)), network.classes)
     if same_stem := _existing(files.model.with_suffix(".names")):
         return read_names(same_stem, network.classes)
+    if files.weights and zoo.is_official(files.weights):
+        return read_names(zoo.NAMES_FILE, network.classes)
     fitting = {path: found for path in files.model.parent.glob("*.names") if (found := _fitting(path, network))}
     if len(fitting) == 1:
         logger.info("Class names are from %s.", *fitting)
@@ -103,6 +119,17 @@ def choose_names(files: ModelFiles, network: Network, names: Names | None, data:
         return list(network.tree.names)
     logger.info("Classes are numbered. To name them, give --names FILE.")
     return numbered(network.classes)
+
+
+def _by_name(name: str, weights: StrPath | None, download: bool) -> ModelFiles | None:
+    if name == "codes":
+        return ModelFiles(WEIGHTS_FOLDER / "codes.cfg", Path(weights or WEIGHTS_FOLDER / "codes.weights"))
+    if not (official := zoo.MODELS.get(name)):
+        return None
+    cfg = official.cfg_path()
+    if weights:
+        return ModelFiles(cfg, Path(weights))
+    return ModelFiles(cfg, official.weights.fetch() if download else official.weights.at_hand())
 
 
 def _fitting(path: Path, network: Network) -> list[str] | None:

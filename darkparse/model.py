@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import lru_cache
 from threading import Lock
 from typing import Any
 
@@ -23,9 +23,12 @@ from darkparse.errors import ModelError, SourceError
 from darkparse.files import StrPath
 from darkparse.graph.body import Body
 from darkparse.locate import ModelFiles, Names, Size, load_body, locate
+from darkparse.outputs.frame import Frame
+from darkparse.pipeline import Pipeline
 from darkparse.runtime.devices import available_threads, choose_device
-from darkparse.runtime.session import Runner
+from darkparse.runtime.runner import Runner
 from darkparse.sources.images import ImageLike, as_pixels
+from darkparse.sources.shots import Source
 
 Array = NDArray[np.float32]
 Classes = str | int | Iterable[str | int]
@@ -54,12 +57,11 @@ class Model:
             raise ModelError(f"threads must be 1 or more, not {threads}.")
         self.body, self.files = body, files
         self.device, self.threads = choose_device(device), threads or available_threads()
-        self._wishes = device, threads, tune
+        self._wishes, self._chosen = (device, threads, tune), (self.device, self.threads, tune)
         self._decoder = Decoder(body.network)
         self._lock = Lock()
-        chosen = self.device, self.threads, tune
-        self._runner_at = lru_cache(_SIZES_KEPT)(lambda size: Runner(body.resized(size).graph, *chosen))
-        self._runner_at(self.size)
+        self._runners: dict[tuple[int, int], Runner] = {}
+        self._settled = False
 
     @property
     def network(self) -> Network:
@@ -97,6 +99,29 @@ class Model:
         """A classifier's best answers, best first."""
         return self.rank(self.forward(self.prepare(image)[0][None]), top)
 
+    def stream(
+        self,
+        source: Source,
+        conf: float = 0.25,
+        iou: float = 0.45,
+        *,
+        classes: Classes | None = None,
+        hier: float = DEFAULT_HIER,
+        clip: bool = True,
+        top: int = 5,
+        every: int = 1,
+        on_error: Callable[[SourceError], object] | None = None,
+    ) -> Generator[Frame, None, None]:
+        """Each picture or frame of a source, in order and in constant memory, with its detections or predictions.
+
+        A source is a picture, video, folder, pattern, list file, camera number or address, or an iterable of those.
+        A file that cannot be read raises its error in its turn. With `on_error`, that is called instead.
+        """
+        if every < 1:
+            raise ModelError(f"every must be 1 or more, not {every}.")
+        criteria = self.criteria(conf, iou, classes=classes, hier=hier, clip=clip) if self.network.heads else None
+        return _frames(Pipeline(self, criteria, top, lambda frame: frame).run(source, every), on_error)
+
     def forward(self, batch: Array) -> list[Array]:
         """Each head's raw input, or the last layer's output, for float32 RGB 0..1 [B, C, H, W] of any size."""
         channels = self.network.input.channels
@@ -104,9 +129,7 @@ class Model:
             raise SourceError(f"forward takes a float32 array, not {getattr(batch, 'dtype', type(batch).__name__)}.")
         if batch.ndim != 4 or batch.shape[1] != channels or not batch.size:
             raise SourceError(f"forward takes an array of [batch, {channels}, height, width], not {batch.shape}.")
-        with self._lock:
-            runner = self._runner_at((batch.shape[3], batch.shape[2]))
-        return runner.run(np.ascontiguousarray(batch))
+        return self.runner((batch.shape[3], batch.shape[2])).run(np.ascontiguousarray(batch))
 
     def criteria(
         self,
@@ -123,7 +146,7 @@ class Model:
         for name, value in {"conf": conf, "iou": iou, "hier": hier}.items():
             if not 0 <= value <= 1:
                 raise ModelError(f"{name} must be from 0 to 1, not {value}.")
-        wanted = [classes] if isinstance(classes, str | int) else classes
+        wanted = [classes] if isinstance(classes, str | int | np.integer) else classes
         class_ids = None if wanted is None else tuple(number for one in wanted for number in self._class_ids(one))
         return Criteria(conf, iou, hier, class_ids, clip)
 
@@ -155,6 +178,34 @@ class Model:
         best = np.argsort(-scores, kind="stable")[:top].tolist()
         return [Prediction(number, self.names[number], float(scores[number])) for number in best]
 
+    def at_size(self, size: Size) -> Model:
+        """The same weights and settings at another input size."""
+        return Model(self._whole_body().resized(size), self.files, *self._wishes)
+
+    def settle(self) -> None:
+        """Start the session now, and let it use up the plain weights, which saves a copy of them.
+
+        From then on the model runs at its own size only, and cannot be pickled. Nothing else may share its body.
+        """
+        with self._lock:
+            if self.size not in self._runners:
+                self._runners[self.size] = Runner(self.body.graph, *self._chosen, consume=True)
+                self._settled = True
+
+    def runner(self, size: tuple[int, int]) -> Runner:
+        """Made at first use, so that nobody pays for a session that they do not run."""
+        with self._lock:
+            runner = self._runners.pop(size, None) or Runner(self._whole_body().resized(size).graph, *self._chosen)
+            self._runners[size] = runner
+            if len(self._runners) > _SIZES_KEPT:
+                del self._runners[next(iter(self._runners))]
+            return runner
+
+    def _whole_body(self) -> Body:
+        if self._settled:
+            raise ModelError("A settled model cannot change its size or be pickled. Load it again.")
+        return self.body
+
     def _class_ids(self, wanted: str | int) -> list[int]:
         text = str(wanted).strip()
         if isinstance(wanted, str):
@@ -167,7 +218,7 @@ class Model:
         raise ModelError(f"The model has no class '{text}'. Its classes are {', '.join(self.names[:20])}{more}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.body, self.files, *self._wishes)  # the device is chosen anew wherever it is unpickled
+        return Model, (self._whole_body(), self.files, *self._wishes)  # the device is chosen anew where it is unpickled
 
     def __str__(self) -> str:
         threads = f", {self.threads} thread{'s' * (self.threads > 1)}" if self.device == "cpu" else ""
@@ -176,6 +227,19 @@ class Model:
 
     def __repr__(self) -> str:
         return f"<darkparse.Model {self}>"
+
+
+def _frames(
+    results: Generator[Frame | SourceError, None, None], on_error: Callable[[SourceError], object] | None
+) -> Generator[Frame, None, None]:
+    with closing(results):
+        for result in results:
+            if isinstance(result, Frame):
+                yield result
+            elif on_error:
+                on_error(result)
+            else:
+                raise result
 
 
 def load(

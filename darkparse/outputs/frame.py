@@ -1,0 +1,37 @@
+"""One picture or video frame, with what the model made of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.detection.results import Detections, Prediction
+from darkparse.sources.listing import Input
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """`index` counts a video's frames from 0, and `time` is in seconds. For a picture they and `fps` are None.
+
+    A detector fills `detections`, and a classifier `predictions`.
+    """
+
+    origin: Input
+    index: int | None
+    time: float | None
+    fps: float | None
+    width: int
+    height: int
+    image: NDArray[np.uint8] = field(repr=False)
+    detections: Detections
+    predictions: Sequence[Prediction] = ()
+
+    @property
+    def source(self) -> str:
+        """The path, camera number or address, without any password."""
+        return self.origin.name
+
+    def draw(self) -> NDArray[np.uint8]:
+        """A BGR copy of the image, with boxes and labels."""
+        return self.detections.draw(self.image)

@@ -1,0 +1,98 @@
+"""Any source as one series of frames, with each failure in the place of what could not be read."""
+
+import os
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from darkparse.errors import SourceError
+from darkparse.sources.download import download
+from darkparse.sources.images import ImageLike, as_pixels, read_image
+from darkparse.sources.listing import Input, inputs_of
+from darkparse.sources.live import live_shots
+from darkparse.sources.video import Shot, frame_count, open_capture, recorded_shots, released
+
+Source: TypeAlias = ImageLike | int | Input | Iterable[ImageLike | int | Input]
+
+MAX_DOWNLOADED_PICTURE_BYTES = 200_000_000
+
+
+def shots_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Shot | SourceError, None, None]:
+    """`every` thins out videos and streams. `threads` decode a video."""
+    is_batch = isinstance(source, np.ndarray) and source.ndim == 4
+    is_single = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
+    parts: Any = [source] if is_single and not is_batch else source
+    for position, part in enumerate(parts):
+        if isinstance(part, np.ndarray | Image.Image):
+            yield Shot(Input(f"<picture {position}>", "picture"), part.copy())  # the caller may refill its buffer
+            continue
+        if not isinstance(part, str | os.PathLike | int | Input):
+            raise SourceError(f"A source must be a path, an address, a camera or a picture, not {type(part).__name__}.")
+        try:
+            inputs = [part] if isinstance(part, Input) else inputs_of(part)
+        except SourceError as error:
+            yield error
+            continue
+        more_parts = isinstance(parts, list | tuple) and position + 1 < len(parts)
+        for origin, following in pairwise(chain(inputs, [None])):
+            assert origin
+            try:
+                yield from _shots(origin, every, threads, is_last=following is None and not more_parts)
+            except SourceError as error:
+                yield error
+
+
+def pixels_of(shot: Shot, alpha: bool) -> NDArray[np.uint8]:
+    """Decode a picture. This is the slow part of reading, so it is left to the workers."""
+    if shot.image is not None or shot.origin.is_file:
+        return as_pixels(shot.origin.location if shot.image is None else shot.image, alpha=alpha)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "picture")
+        try:
+            download(shot.origin.location, path, MAX_DOWNLOADED_PICTURE_BYTES)
+        except SourceError as cause:
+            raise SourceError(f"{shot.origin.name} {cause}. Check the address, the login and the network.") from None
+        try:
+            return read_image(path, alpha=alpha)
+        except SourceError as cause:
+            raise SourceError(str(cause).replace(str(path), shot.origin.name)) from None
+
+
+def count_shots(inputs: Iterable[Input], every: int = 1) -> int | None:
+    """How many frames to expect, or None where a source does not tell."""
+    total = 0
+    for origin in inputs:
+        if origin.kind == "picture":
+            total += 1
+        elif not origin.is_file:
+            return None
+        else:
+            try:
+                with released(open_capture(origin)) as capture:
+                    declared = frame_count(capture)
+            except SourceError:
+                total += 1
+                continue
+            if not declared:
+                return None
+            total += len(range(-origin.start % every + origin.start, declared, every))
+    return total
+
+
+def _shots(origin: Input, every: int, threads: int, is_last: bool) -> Iterator[Shot]:
+    if origin.kind == "picture":
+        yield Shot(origin)
+        return
+    with released(open_capture(origin, threads)) as capture:
+        if origin.is_file or (origin.location.lower().startswith(("http", "file")) and frame_count(capture)):
+            yield from recorded_shots(origin, capture, every)
+        elif is_last:
+            yield from live_shots(origin, capture, every)
+        else:
+            raise SourceError(f"{origin.name} never ends, so nothing after it would be read. Give it a run of its own.")
