@@ -162,6 +162,17 @@ class _Blocker:
         operands = [maps[name].value if name in maps else self.edit.value(name) for name in node.inputs]
         return replace(maps[tensors[0]], value=self.edit.new.op(node.op, *operands, **node.attributes))
 
+    def product(self, node: Node) -> Map | None:
+        """Squeeze-and-excitation scales each channel of each image, as a depthwise 1x1 convolution does."""
+        images, channels, height, width = shape = self.shapes[self.result]
+        operands = {self.shapes.get(name): name for name in node.inputs}
+        if len(operands) != 2 or operands.keys() != {shape, (images, channels, 1, 1)}:
+            return self.elementwise(node)
+        x, factors = (self._ordered(operands[key]).value for key in (shape, (images, channels, 1, 1)))
+        groups = images * whole_blocks(channels)
+        y = blocked_op("Conv", x.reshape(1, groups, height, width), factors.reshape(groups, 1, 1, 1), group=groups)
+        return Map.ordered(y.reshape(images, -1, height, width), shape)
+
     def concat(self, node: Node) -> Map | None:
         if node.attributes["axis"] != 1 or any(name not in self.shapes for name in node.inputs):
             return None
@@ -200,10 +211,11 @@ def _settings(node: Node) -> dict[str, Any]:
 
 
 _REPEATING = {(None, None), ("asymmetric", "floor")}
-_ELEMENTWISE = "Add Clip Div Elu HardSigmoid LeakyRelu Mul Neg Relu Selu Sigmoid Softplus Sub Tanh"
+_ELEMENTWISE = "Add Clip Div Elu HardSigmoid LeakyRelu Neg Relu Selu Sigmoid Softplus Sub Tanh"
 _RULES: dict[str, Callable[[_Blocker, Node], Map | None]] = {
     "Conv": _Blocker.convolution,
     "Concat": _Blocker.concat,
+    "Mul": _Blocker.product,
     "Resize": _Blocker.upsample,
     "Slice": _Blocker.slice,
     **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool"], _Blocker.pool),

@@ -70,8 +70,7 @@ TILES = [Tile(height, 1) for height in (4, 6, 8)] + [Tile(h, w) for h in range(2
 _COPY = 16
 _GATHER = 44
 _CACHED = 1 << 18  # floats that a core keeps at hand
-_MARGIN = 0.9  # an estimate must be this far under the direct one to be believed
-_CALLS = 8e6  # starting a layer's extra operators
+_CALLS = 12e6  # starting a layer's extra operators
 
 
 def best_tile(layer: Layer, block: int, threads: int) -> Tile | None:
@@ -81,7 +80,8 @@ def best_tile(layer: Layer, block: int, threads: int) -> Tile | None:
     costs = {tile: _cost(layer, tile, fetch) + _CALLS * threads / 2 for tile in TILES}
     tile = min(costs, key=costs.__getitem__)
     direct = _products(9 * layer.inputs * layer.outputs, layer.height * layer.width, fetch)
-    return tile if costs[tile] < _MARGIN * direct else None
+    # The extra copies can cost far more where cores share no cache, and the more so the faster those multiply.
+    return tile if costs[tile] < (1 - block / 80) * direct else None
 
 
 def _products(weights: int, uses: int, fetch: float) -> float:

@@ -4,6 +4,8 @@ Each is a Gather of overlapping tiles, a MatMul that transforms them, one groupe
 for all the points of a tile, and a MatMul that transforms back. The result stays in tile order.
 """
 
+from math import gcd
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -92,7 +94,9 @@ def _transformed(weights: Floats, matrix: NDArray[np.floating], taps: int) -> Fl
     weights = zero_extended(weights, *map(whole_blocks, weights.shape[:2]))
     split = weights.reshape(len(weights) // block, block, -1, block, 9 // taps, taps)
     result = aligned_zeros(len(matrix), len(split), weights.shape[1] * taps * block)
+    matrix = matrix.astype(np.float32)
+    run = gcd(result.shape[2], 512)  # so small that BLAS wakes no threads, which would crawl on a busy machine
     for index, filters in enumerate(split):  # a block at a time stays in cache
-        terms = filters.transpose(3, 1, 4, 2, 0).reshape(9 // taps, -1)
-        np.matmul(matrix.astype(np.float32), terms, out=result[:, index])
+        terms = filters.transpose(3, 1, 4, 2, 0).reshape(9 // taps, -1, run)
+        np.matmul(matrix, terms.swapaxes(0, 1), out=result[:, index].reshape(len(matrix), -1, run).swapaxes(0, 1))
     return result

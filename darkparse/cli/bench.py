@@ -1,0 +1,48 @@
+import json
+from dataclasses import asdict
+from typing import Any
+
+import click
+
+from darkparse.cli.options import FRACTION, load_announced, model_options
+from darkparse.cli.terminal import print_table
+
+
+@click.command("bench")
+@click.argument("picture", required=False)
+@model_options
+@click.option("--seconds", type=click.FloatRange(0, 3600), default=4.0, help="About how long to measure.")
+@click.option("--conf", type=FRACTION, default=0.25, help="As for detect. More boxes take longer.")
+@click.option("--tune/--no-tune", default=True, help="--no-tune times what a job of a few pictures runs.")
+@click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
+def command(picture: str | None, seconds: float, conf: float, form: str, **options: Any) -> None:
+    """Time a model here: each stage, latency and throughput.
+
+    Without a PICTURE it uses a generated 768x576 JPEG.
+
+    \b
+    Example:
+      darkparse bench -m yolov2.onnx
+      darkparse bench street.jpg --size 608x352 --threads 4
+    """
+    from darkparse.timing import measure
+
+    model = load_announced(**options)
+    timings = measure(model, picture, seconds, conf)
+    if form == "json":
+        setting = {"model": model.files.model.name, "size": model.size, "device": model.device}
+        click.echo(json.dumps(setting | {"threads": model.threads} | asdict(timings)))
+        return
+    stages = timings.stages_ms
+    times = {
+        "Read the {}x{} picture".format(*timings.picture): stages["read"],
+        "Resize": stages["resize"],
+        "Network": stages["network"],
+        "Boxes and NMS" if model.network.heads else "Ranking": stages["results"],
+        "Latency, median": timings.latency_ms,
+        "Latency, 95th percentile": timings.latency_p95_ms,
+        "First result after loading": timings.first_result_ms,
+    }
+    rows = [(name, f"{ms:.2f}", "ms") for name, ms in times.items()]
+    rows.append(("Throughput", f"{timings.pictures_per_second:.1f}", "pictures/s"))
+    print_table(["Measure", "Value", "Unit"], rows, left=(0, 2))

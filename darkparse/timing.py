@@ -1,0 +1,76 @@
+"""How fast a model is on this machine."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from time import perf_counter
+
+import numpy as np
+from PIL import Image
+
+from darkparse.files import StrPath
+from darkparse.model import Model
+from darkparse.sources.images import as_pixels
+
+_FEWEST_RUNS = 3
+
+
+@dataclass(frozen=True)
+class Timings:
+    """Times are in milliseconds, and medians unless their name says otherwise."""
+
+    picture: tuple[int, int]
+    first_result_ms: float
+    """From the call to the first result, which includes tuning for a model that has not run yet."""
+    stages_ms: dict[str, float]
+    latency_ms: float
+    latency_p95_ms: float
+    pictures_per_second: float
+
+
+def measure(model: Model, picture: StrPath | None, seconds: float, conf: float) -> Timings:
+    """Half the time goes to one picture at a time, and half to a stream of them. Each run reads the file anew."""
+    with TemporaryDirectory() as folder:
+        path = Path(picture) if picture else _write_sample(Path(folder, "sample.jpg"))
+        first = sum(_stages(model, path, conf).values())
+        runs = [_stages(model, path, conf) for _ in _repeated(path, seconds / 2, _FEWEST_RUNS)]
+        for _ in model.stream([path] * model.threads, conf):  # starts the sessions that streams use
+            pass
+        start = perf_counter()
+        count = sum(1 for _ in model.stream(_repeated(path, seconds / 2, _FEWEST_RUNS * model.threads), conf))
+        rate = count / (perf_counter() - start)
+        height, width = as_pixels(path).shape[:2]
+    median, p95 = np.percentile([sum(run.values()) for run in runs], [50, 95]).tolist()
+    stages = {name: float(np.median([run[name] for run in runs])) for name in runs[0]}
+    return Timings((width, height), first, stages, median, p95, rate)
+
+
+def _stages(model: Model, path: Path, conf: float) -> dict[str, float]:
+    moments = [perf_counter()]
+    pixels = as_pixels(path, alpha=model.network.input.channels == 4)
+    moments.append(perf_counter())
+    tensor, placement = model.prepare(pixels)
+    moments.append(perf_counter())
+    outputs = model.forward(tensor[None])
+    moments.append(perf_counter())
+    if model.network.heads:
+        model.decode(outputs, placement, model.criteria(conf))
+    else:
+        model.rank(outputs)
+    moments.append(perf_counter())
+    return dict(zip(("read", "resize", "network", "results"), (1000 * np.diff(moments)).tolist(), strict=True))
+
+
+def _repeated(path: Path, seconds: float, fewest: int) -> Iterator[Path]:
+    end = perf_counter() + seconds
+    yield from [path] * fewest
+    while perf_counter() < end:
+        yield path
+
+
+def _write_sample(path: Path) -> Path:
+    """Enlarged noise, which takes about as long to decode as a photograph."""
+    noise = np.random.default_rng(0).integers(0, 256, (108, 144, 3), np.uint8)
+    Image.fromarray(noise).resize((768, 576)).save(path)
+    return path

@@ -1,0 +1,164 @@
+"""One contender, in a process of its own: `python contender.py KIND ARGUMENTS_AS_JSON`.
+
+It gets ready, then takes a turn for each line of input and answers with a line of JSON. It also runs in the peers'
+environment, so each function imports what it needs.
+"""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from itertools import islice
+from pathlib import Path
+
+IOU = 0.45
+
+
+def best_call(call):
+    """A turn is the quickest of several calls, since the first finds another contender's data in the caches."""
+
+    def turn():
+        times = []
+        while len(times) < 2 or sum(times) < 0.15:
+            start = time.perf_counter()
+            call()
+            times.append(time.perf_counter() - start)
+        return {"ms": 1000 * min(times)}
+
+    return turn
+
+
+def whole_pass(box_counts):
+    """A turn is one pass over all frames, in time a frame."""
+
+    def turn():
+        start = time.perf_counter()
+        counts = list(box_counts())
+        return {"ms": 1000 * (time.perf_counter() - start) / len(counts), "boxes": sum(counts) / len(counts)}
+
+    return turn
+
+
+def noise(size):
+    import numpy as np
+
+    return np.random.default_rng(0).random((1, 3, size[1], size[0]), np.float32)
+
+
+def darkparse_forward(threads, model, size):
+    import darkparse
+
+    network, batch = darkparse.load(model, size=tuple(size), device="cpu", threads=threads), noise(size)
+    return best_call(lambda: network.forward(batch))
+
+
+def onnxruntime_forward(threads, model, size):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session, feeds = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"]), {"images": noise(size)}
+    return best_call(lambda: session.run(None, feeds))
+
+
+def openvino_forward(threads, model, size):
+    sys.modules["openvino_telemetry"] = None  # OpenVINO then does without it
+    import openvino
+
+    settings = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    request, batch = openvino.Core().compile_model(model, "CPU", settings).create_infer_request(), noise(size)
+    return best_call(lambda: request.infer(batch, share_inputs=True, share_outputs=True))
+
+
+def opencv_network(threads, model):
+    import cv2
+
+    cv2.setNumThreads(threads)
+    return cv2.dnn.readNetFromDarknet(model, str(Path(model).with_suffix(".weights")))
+
+
+def opencv_forward(threads, model, size):
+    network, batch = opencv_network(threads, model), noise(size)
+    heads = network.getUnconnectedOutLayersNames()
+    return best_call(lambda: (network.setInput(batch), network.forward(heads)))
+
+
+def darknet_forward(threads, model, size):
+    """Debian's build has one thread, and times the cfg at its own size."""
+
+    def turn():
+        report = subprocess.run(["darknet", "speed", model, "1"], capture_output=True, text=True, check=True).stdout
+        return {"ms": 1000 * float(re.search(r"([\d.]+) sec/eval", report)[1])}
+
+    return turn
+
+
+def darkparse_rest(threads, model, size, conf, picture):
+    """All of `detect` but the forward pass."""
+    import cv2
+
+    import darkparse
+
+    network, pixels = darkparse.load(model, size=tuple(size), device="cpu", threads=threads), cv2.imread(picture)
+    outputs = network.forward(network.prepare(pixels)[0][None])
+    network.forward = lambda *_, **__: outputs
+    return best_call(lambda: network.detect(pixels, conf, IOU))
+
+
+def darkparse_frames(threads, model, size, conf, source, limit):
+    import darkparse
+
+    network = darkparse.load(model, size=tuple(size), device="cpu", threads=threads)
+    source = pictures_in(source)[:limit] or source
+    return whole_pass(lambda: (len(frame.detections) for frame in islice(network.stream(source, conf, IOU), limit)))
+
+
+def opencv_frames(threads, model, size, conf, source, limit):
+    """The usual script: read a frame, then `DetectionModel.detect`."""
+    import cv2
+
+    detector = cv2.dnn.DetectionModel(opencv_network(threads, model))
+    detector.setInputParams(1 / 255, size, swapRB=True)
+
+    def frames():
+        if pictures := pictures_in(source):
+            yield from map(cv2.imread, pictures)
+            return
+        video = cv2.VideoCapture(source)
+        while (frame := video.read()[1]) is not None:
+            yield frame
+
+    return whole_pass(lambda: (len(detector.detect(frame, conf, IOU)[0]) for frame in islice(frames(), limit)))
+
+
+def pictures_in(source):
+    return [source] if source.endswith(".jpg") else sorted(map(str, Path(source).glob("*.jpg")))
+
+
+def command(threads, words):
+    """A whole process, in an empty folder and cache. Its peak memory counts its parent's, so this one stays small."""
+
+    def turn():
+        with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as log:
+            start, environment = time.perf_counter(), os.environ | {"DARKPARSE_CACHE": folder}
+            process = subprocess.Popen(
+                words, cwd=folder, env=environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+            )
+            _, status, usage = os.wait4(process.pid, 0)
+            elapsed = time.perf_counter() - start
+            if status:
+                log.seek(0)
+                sys.exit(log.read())
+        return {"ms": 1000 * elapsed, "MB": usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6}
+
+    return turn
+
+
+if __name__ == "__main__":
+    take_turn = globals()[sys.argv[1]](**json.loads(sys.argv[2]))
+    print(json.dumps(take_turn()), flush=True)  # warms up, or is the whole job when there is no input
+    for _ in sys.stdin:
+        print(json.dumps(take_turn()), flush=True)
