@@ -1,6 +1,8 @@
 """The `darkparse` command. Each subcommand is a thin module, which imports the library only once it runs."""
 
+import io
 import logging
+import sys
 import warnings
 from importlib import import_module
 from typing import Any
@@ -26,6 +28,8 @@ class _Commands(click.Group):
         return import_module(f"darkparse.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no failure
         logger.handlers, logger.propagate = [_Notes()], False
         logger.setLevel(logging.INFO)
         with warnings.catch_warnings():

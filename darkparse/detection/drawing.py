@@ -26,7 +26,7 @@ def draw_boxes(
     canvas: NDArray[np.uint8] = cv2.cvtColor(image, cv2.COLOR_GRAY2BGR) if image.ndim == 2 else image[..., :3].copy()
     height, width = canvas.shape[:2]
     scale = (width + height) / 2
-    thickness, font_size = max(1, round(scale / 300)), max(11, round(scale / 48))
+    thickness, font_size = max(1, round(scale / 300)), max(11, round(scale / 56))
     labels: list[NDArray[np.uint8]] = []
     taken: list[Rectangle] = []
     for xyxy, confidence, class_id, name in boxes:
@@ -46,10 +46,11 @@ def _colour(class_id: int) -> Colour:
 
 
 def _free_spot(box: Rectangle, label: tuple[int, ...], canvas: tuple[int, ...], taken: list[Rectangle]) -> Rectangle:
-    """Above the box if that is inside the picture and free; else inside its top, inside its bottom, or below it."""
-    left = max(0, min(box[0], canvas[1] - label[1]))
-    tops = [top for top in (box[1] - label[0], box[1], box[3] - label[0], box[3]) if 0 <= top <= canvas[0] - label[0]]
-    spots = [(left, top, left + label[1], top + label[0]) for top in tops or [0]]
+    """Above the box if that is inside the picture and free; else inside it, if that leaves it visible; else below."""
+    left, height = max(0, min(box[0], canvas[1] - label[1])), label[0]
+    inside = (box[1], box[3] - height) if box[3] - box[1] > 2 * height else ()
+    tops = [top for top in (box[1] - height, *inside, box[3]) if 0 <= top <= canvas[0] - height]
+    spots = [(left, top, left + label[1], top + height) for top in tops or [0]]
     free = (a for a in spots if not any(a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3] for b in taken))
     return next(free, spots[0])
 
