@@ -1,4 +1,4 @@
-"""The passes that make a float32 graph fast on the CPU, in order."""
+"""The passes that make a graph fast on the CPU, in order."""
 
 from dataclasses import replace
 
@@ -6,10 +6,13 @@ import numpy as np
 
 from darkparse.graph.builder import Graph
 from darkparse.runtime.passes.block_channels import block_channels
+from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.flush_denormals import flush_denormals
 from darkparse.runtime.passes.pool_before_activation import pool_before_activation
 from darkparse.runtime.passes.separate_pools import separate_pools
 from darkparse.runtime.passes.simplify_mish import simplify_mish
+from darkparse.runtime.passes.unsign_activations import unsign_activations
+from darkparse.runtime.passes.widen_halves import widen_halves
 
 
 def tune(graph: Graph, threads: int, *, winograd: bool = True, consume: bool = False) -> Graph:
@@ -17,18 +20,19 @@ def tune(graph: Graph, threads: int, *, winograd: bool = True, consume: bool = F
 
     `consume` lets it empty `graph.constants`, so that each layer's old weights are freed as its new ones are made.
     """
-    if not _is_plain_float32(graph):
+    operators = {node.op for node in graph.nodes}
+    is_x86 = block_size() >= 8
+    if operators & {"If", "Loop", "Scan"}:  # they read tensors that they do not list
         return graph
+    if operators & {"QuantizeLinear", "DequantizeLinear"}:  # the other passes would break the patterns of int8
+        return unsign_activations(graph) if is_x86 else graph
     given, graph = graph.constants, replace(graph, constants=dict(graph.constants))
     if consume:
         given.clear()
+    if is_x86:
+        graph = widen_halves(graph)
+    if any(array.dtype.kind == "f" and array.dtype != np.float32 for array in graph.constants.values()):
+        return graph
     for rewrite in (flush_denormals, simplify_mish, pool_before_activation, separate_pools):
         graph = rewrite(graph)
-    return block_channels(graph, threads, winograd)
-
-
-def _is_plain_float32(graph: Graph) -> bool:
-    """Quantised graphs rely on patterns that the passes would break; branches read tensors that they do not list."""
-    return not any(
-        node.op in ("QuantizeLinear", "DequantizeLinear", "If", "Loop", "Scan") for node in graph.nodes
-    ) and all(array.dtype == np.float32 for array in graph.constants.values() if array.dtype.kind == "f")
+    return block_channels(graph, threads, winograd) if is_x86 else graph

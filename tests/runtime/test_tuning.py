@@ -10,7 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from darkparse.graph.builder import Graph
+from darkparse.graph.messages import TensorProto
 from darkparse.graph.serialize import to_proto
+from darkparse.runtime import tuning
 from darkparse.runtime.passes import block_channels
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, best_tile, transforms
@@ -166,17 +168,28 @@ def test_consuming_frees_the_old_weights():
     assert weights() is None or not block_size()
 
 
-def test_quantised_and_half_precision_graphs_are_left_alone():
-    quantised, half = Graph(), Graph()
-    x = quantised.input("x", (1, 16, 4, 4)).op("QuantizeLinear", 0.1).op("DequantizeLinear", 0.1)
-    quantised.output(conv(x, 16, 16), "y")
-    half.output(half.input("x", (1, 16, 4, 4), np.float16).op("Conv", np.ones((16, 16, 3, 3), np.float16)), "y")
-    assert tune(quantised, 2) is quantised
-    assert tune(half, 2) is half
+@needs_blocks
+def test_a_quantised_tensor_with_two_readers_becomes_unsigned():
+    graph = Graph()
+    step, zero = np.array(0.01, np.float32), np.array(-3, np.int8)
+    integers = graph.input("x", (1, 4, 4, 4)).op("QuantizeLinear", step, zero)
+    first, second = (integers.op("DequantizeLinear", step, zero) for _ in range(2))
+    check(first, (1, 4, 4, 4), leaky(second))
+    assert {array.dtype.name for array in tune(graph, 1).constants.values()} == {"float32", "uint8"}
+
+
+@needs_blocks
+def test_half_precision_is_computed_in_full():
+    graph, weights = Graph(), np.random.default_rng(0).normal(size=(16, 16, 1, 1)).astype(np.float16)
+    half = graph.input("x", (1, 16, 4, 4)).op("Cast", to=TensorProto.FLOAT16)
+    graph.output(half.op("Conv", weights).op("Cast", to=TensorProto.FLOAT), "y")
+    x = np.random.default_rng(1).normal(size=(1, 16, 4, 4)).astype(np.float32)
+    expected = np.einsum("oc,bchw->bohw", weights[..., 0, 0], x)
+    np.testing.assert_allclose(run(tune(graph, 1), x, True)[0], expected, atol=1e-5)
 
 
 def test_without_blocked_kernels_only_standard_operators_are_used(monkeypatch):
-    monkeypatch.setattr(block_channels, "block_size", lambda: 0)
+    monkeypatch.setattr(tuning, "block_size", lambda: 0)
     x = mish(conv(Graph().input("x", (1, 16, 8, 8)), 16, 16))
     assert "ReorderInput" not in check(x, (1, 16, 8, 8))
 

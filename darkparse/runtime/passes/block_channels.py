@@ -23,7 +23,7 @@ _MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one
 
 def block_channels(graph: Graph, threads: int, use_winograd: bool) -> Graph:
     """Takes weights out of `graph.constants` as it replaces them, so that both forms are never whole in memory."""
-    return _Blocker(graph, threads, use_winograd).run() if block_size() else graph
+    return _Blocker(graph, threads, use_winograd).run()
 
 
 class _Blocker:

@@ -31,7 +31,7 @@ def blocked_op(op: str, x: Value, *others: Operand, **attributes: Any) -> Value:
 
 @cache
 def block_size() -> int:
-    """Channels in a block: 16 with AVX-512, 8 on other x86-64 CPUs, and 0 where the runtime has no such kernels."""
+    """Channels in a block: 16 with AVX-512, 8 on other x86-64 CPUs, and fewer or 0 elsewhere."""
     graph = Graph()
     graph.output(blocked_op("ReorderInput", graph.input("x", (1, 4, 1, 1))), "y")
     try:
