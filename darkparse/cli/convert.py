@@ -2,8 +2,7 @@ from typing import Any
 
 import click
 
-from darkparse.cli.options import hier_option, names_options, resize_option, size_option
-from darkparse.cli.terminal import say
+from darkparse.cli.options import FRACTION, hier_option, names_options, resize_option, size_option
 
 
 @click.command("convert")
@@ -13,15 +12,33 @@ from darkparse.cli.terminal import say
 @names_options
 @size_option
 @resize_option
-@click.option("--layout", type=click.Choice(["decoded", "raw"]), default="decoded", help="What the file outputs.")
+@click.option(
+    "--layout",
+    type=click.Choice(["decoded", "raw", "best-class", "end-to-end"]),
+    help="What the file takes and gives.  [default: decoded]",
+)
+@click.option("--dynamic", is_flag=True, help="Leave batch, height and width free.")
+@click.option("--conf", type=FRACTION, help="For end-to-end: the score that a box must exceed.  [default: 0.25]")
+@click.option("--iou", type=FRACTION, help="For end-to-end: the overlap at which NMS drops a box.  [default: 0.45]")
+@click.option("--nms", type=click.Choice(["iou"]), help="For end-to-end: use plain IoU in place of the cfg's nms_kind.")
 @hier_option
+@click.option(
+    "--for",
+    "consumer",
+    type=click.Choice(["frigate", "deepstream"], case_sensitive=False),
+    help="Choose this program's layout, write its label file and print its configuration.",
+)
+@click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", help="The weights' type.")
+@click.option("--calibrate", metavar="IMAGES", multiple=True, help="Typical pictures, for int8. May be repeated.")
 def command(**options: Any) -> None:
     """Convert a cfg and its weights to one ONNX file.
 
     \b
-    Example:
+    Examples:
       darkparse convert yolov2.cfg yolov2.weights
+      darkparse convert yolov2.cfg yolov2.weights --layout end-to-end --conf 0.4
+      darkparse convert yolov2.cfg yolov2.weights --for frigate
     """
     from darkparse.export.convert import convert
 
-    say(f"Wrote {convert(**options)}")
+    convert(**options, show=click.echo)

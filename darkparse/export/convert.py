@@ -1,14 +1,20 @@
 """From Darknet's files to one ONNX file."""
 
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import replace
+from os import PathLike
 from pathlib import Path
 
 from darkparse.detection.formulas import DEFAULT_HIER
 from darkparse.detection.geometry import Resize
-from darkparse.errors import ModelError, OutputError
+from darkparse.errors import ModelError, OutputError, logger
+from darkparse.export.consumers import Consumer, consumer_named
+from darkparse.export.usage import usage
 from darkparse.files import StrPath, atomic_path, refuse_overwriting
 from darkparse.graph import serialize
-from darkparse.graph.layouts import with_layout
-from darkparse.graph.metadata import describe, is_converted
+from darkparse.graph.layouts import Layout, with_layout
+from darkparse.graph.metadata import PRECISIONS, describe, is_converted, read_body
 from darkparse.locate import Names, Size, load_body, locate
 
 
@@ -21,21 +27,77 @@ def convert(
     data: StrPath | None = None,
     size: Size | None = None,
     resize: Resize | None = None,
-    layout: str = "decoded",
+    layout: str | None = None,
+    dynamic: bool = False,
+    conf: float | None = None,
+    iou: float | None = None,
+    nms: str | None = None,
     hier: float = DEFAULT_HIER,
+    consumer: str | None = None,
+    precision: str = "fp32",
+    calibrate: StrPath | Sequence[StrPath] | None = None,
+    show: Callable[[str], object] = print,
 ) -> Path:
-    """Write the ONNX file and return its path. By default it is named after the weights, in the current folder."""
+    """Write the ONNX file and return its path. By default it is named after the weights, in the current folder.
+
+    `consumer` is the command's `--for`: a label file is written too, and `show` gets the configuration to paste.
+    """
+    preset = consumer_named(consumer) if consumer else None
+    chosen = preset.chosen_layout(layout, dynamic) if preset else Layout(layout or "decoded", dynamic)
+    chosen = replace(_with_thresholds(chosen, consumer, conf, iou, nms), hier=hier)
+    sources = _calibration_sources(precision, calibrate)
     files = locate(cfg, weights)
     if files.converted:
         raise ModelError(f"{cfg} is converted already. Give the cfg and the weights that it was made from.")
-    target = _target(output, files.required_weights(), [layout] if layout != "decoded" else [])
-    refuse_overwriting(target, [*files.paths, *(path for path in (names, data) if isinstance(path, str | Path))])
+    variants = [variant for variant in (chosen.name, precision) if variant not in ("decoded", "fp32")]
+    target = _target(output, files.required_weights(), variants)
+    inputs = [*files.paths, *(path for path in (names, data, *sources) if isinstance(path, str | PathLike))]
+    refuse_overwriting(target, inputs)
+
     body = load_body(files, names=names, data=data, size=size, resize=resize)
-    graph = with_layout(body, layout, hier)
-    graph.metadata = describe(body, layout)
-    with atomic_path(target) as temporary:
-        serialize.write(graph, temporary)
+    labels = target.parent / f"{target.stem}.labels.txt"
+    if preset:
+        preset.check(body.network)
+        _protect_labels(labels, preset, body.names, target)
+    chosen.check(body.network)
+    if precision != "fp32":
+        from darkparse.export.precision import with_precision  # needs onnxruntime, which fp32 does not
+
+        body, agreement = with_precision(body, precision, sources or None)
+        logger.info("%s", agreement)
+    graph = with_layout(body, chosen)
+    graph.metadata = describe(body, chosen, graph)
+
+    with ExitStack() as outputs:  # both files or neither
+        serialize.write(graph, outputs.enter_context(atomic_path(target)))
+        if preset:
+            outputs.enter_context(atomic_path(labels)).write_bytes(preset.labels(body.names).encode())
+    logger.info("Wrote %s (%.1f MB)%s", target, target.stat().st_size / 1e6, f" and {labels}" if preset else "")
+    for line in usage(graph, body, chosen):
+        logger.info("%s", line)
+    if preset:
+        show(preset.configuration(body, chosen, target, labels).rstrip())
     return target
+
+
+def _with_thresholds(
+    layout: Layout, consumer: str | None, conf: float | None, iou: float | None, nms: str | None
+) -> Layout:
+    given = [name for name, value in {"conf": conf, "iou": iou, "nms": nms}.items() if value is not None]
+    if given and layout.name != "end-to-end" and consumer != "deepstream":
+        raise ModelError(
+            f"--{given[0]} would do nothing, as the {layout.name} layout gives every box. "
+            "Leave it out, or use --layout end-to-end."
+        )
+    return replace(layout, conf=layout.conf if conf is None else conf, iou=layout.iou if iou is None else iou, nms=nms)
+
+
+def _calibration_sources(precision: str, calibrate: StrPath | Sequence[StrPath] | None) -> list[StrPath]:
+    if precision not in PRECISIONS:
+        raise ModelError(f"There is no precision '{precision}'. Choose from {', '.join(PRECISIONS)}.")
+    if calibrate and precision == "fp32":
+        raise ModelError("--calibrate would do nothing in fp32. Leave it out, or add --precision int8.")
+    return [calibrate] if isinstance(calibrate, str | PathLike) else list(calibrate or ())
 
 
 def _target(output: StrPath | None, weights: Path, variants: list[str]) -> Path:
@@ -45,3 +107,14 @@ def _target(output: StrPath | None, weights: Path, variants: list[str]) -> Path:
     if target.exists() and not is_converted(target):
         raise OutputError(f"{target} exists and darkparse did not write it. Name the output with -o.")
     return target
+
+
+def _protect_labels(labels: Path, preset: Consumer, names: Sequence[str], model: Path) -> None:
+    """A label file may be replaced only if it is what darkparse writes for this model, or for the one it replaces."""
+    if not labels.exists():
+        return
+    ours = [names]
+    with suppress(ModelError):
+        ours.append(read_body(model)[0].names)
+    if not labels.is_file() or labels.read_bytes() not in [preset.labels(each).encode() for each in ours]:
+        raise OutputError(f"{labels} exists and holds other labels. Move it away, or name another model file with -o.")

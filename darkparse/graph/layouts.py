@@ -1,45 +1,138 @@
-"""The outputs that an exported file offers, built on the raw heads."""
+"""The inputs and outputs that an exported file offers, built around the body."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
-from darkparse.darknet.layers.heads import Detection, Head
-from darkparse.detection import formulas
+import numpy as np
+
+from darkparse.darknet.network import Network, PlacedLayer
+from darkparse.detection.formulas import DEFAULT_HIER
+from darkparse.detection.nms import distance_exponent
 from darkparse.errors import ModelError
-from darkparse.graph.body import Body
-from darkparse.graph.builder import Graph, Value
-from darkparse.graph.ops import GraphOps
+from darkparse.graph import end_to_end
+from darkparse.graph.body import INPUT_NAME, Body
+from darkparse.graph.builder import Graph, Node, Port, Value
+from darkparse.graph.decoding import Decoded, candidate_count, decode
+from darkparse.graph.ops import ONNX_FLOAT
 
-LAYOUTS = ("decoded", "raw")
+LAYOUTS = ("decoded", "raw", "best-class", "end-to-end")
 OUTPUT_NAME = "output0"
 
+_INNER_INPUT = "network_input"  # where the body starts, in a file that does something to its input first
 
-def with_layout(body: Body, layout: str, hier: float = formulas.DEFAULT_HIER) -> Graph:
-    """The whole graph of an exported file. The body's own tensors keep their names."""
-    if layout not in LAYOUTS:
-        raise ModelError(f"There is no layout '{layout}'. Choose {' or '.join(LAYOUTS)}.")
-    source, network = body.graph, body.network
-    graph = replace(source, nodes=list(source.nodes), constants=dict(source.constants), outputs=[])
-    raw = [Value(graph, port.name) for port in source.outputs]
-    if layout == "raw":
-        graph.outputs = list(source.outputs)
+
+@dataclass(frozen=True)
+class Layout:
+    """`conf`, `iou` and `nms` serve the end-to-end layout. With `colour`, a grey network takes RGB."""
+
+    name: str = "decoded"
+    dynamic: bool = False
+    conf: float = 0.25
+    iou: float = 0.45
+    nms: str | None = None
+    hier: float = DEFAULT_HIER
+    colour: bool = False
+
+    def __post_init__(self) -> None:
+        if self.name not in LAYOUTS:
+            raise ModelError(f"There is no layout '{self.name}'. Choose from {', '.join(LAYOUTS)}.")
+        if self.nms not in (None, "iou"):
+            raise ModelError(f"There is no NMS '{self.nms}'. ONNX offers only 'iou'.")
+        for name, value in {"conf": self.conf, "iou": self.iou, "hier": self.hier}.items():
+            if not 0 <= value <= 1:
+                raise ModelError(f"{name} must be from 0 to 1, not {value}.")
+
+    def check(self, network: Network) -> None:
+        """Stop if this layout cannot serve the network."""
+        if self.name in ("best-class", "end-to-end") and not network.heads:
+            raise ModelError(
+                f"{network.source} has no detection head, so {self.name} has no boxes to give. Use the default layout."
+            )
+        if (self.colour or self.name == "end-to-end") and network.input.channels not in (1, 3):
+            raise ModelError(
+                f"{network.source} takes {network.input.channels} channels, which an RGB picture cannot fill. "
+                "Use the default layout, and make the input yourself."
+            )
+        if self.name == "end-to-end" and not self.nms and distance_exponent(network.heads[-1][0]) is not None:
+            section = network.heads[-1][1].section
+            raise ModelError(
+                f"{section.place('nms_kind')}: nms_kind={section.get('nms_kind', str)}, but ONNX's NMS knows only "
+                "plain IoU. Add `--nms iou` to accept that, which drops more of the boxes that overlap."
+            )
+
+    def body_input(self, body: Body) -> str:
+        """The tensor at which the body starts in the exported file."""
+        adapted = self.name == "end-to-end" or (self.colour and body.network.input.channels == 1)
+        return _INNER_INPUT if adapted else INPUT_NAME
+
+
+def with_layout(body: Body, layout: Layout) -> Graph:
+    """The whole graph of an exported file. Past its input, the body's tensors keep their names."""
+    layout.check(body.network)
+    graph = replace(body.graph, inputs=[], outputs=[], constants=dict(body.graph.constants))
+    graph.nodes = []  # their names stay taken, and they come back once their input exists
+    if layout.name == "end-to-end":
+        _add_end_to_end(graph, body, layout)
+        return graph
+    network = body.network
+    batch = "batch" if layout.dynamic else 1
+    larger = _at_another_size(body) if layout.dynamic else None
+    channels = 3 if layout.colour else network.input.channels
+    picture = graph.input(INPUT_NAME, (batch, channels, *(("height", "width") if larger else network.input[1:])))
+    with graph.scope("input"):
+        tensor = picture if channels == network.input.channels else end_to_end.to_grey(picture)
+    raw = _add_body(graph, body, tensor, layout.body_input(body))
+    if layout.name == "raw":
+        for value, placed, other in zip(raw, network.outputs, (larger or network).outputs, strict=True):
+            graph.outputs.append(Port(value.name, (batch, *_free_sides(placed, other))))
     elif not network.heads:
-        graph.output(raw[0].reshape(0, -1), OUTPUT_NAME, (1, network.classes))
+        length = network.classes if network.classes == (larger or network).classes else "values"
+        with graph.scope("output"):
+            graph.output(raw[0].reshape(0, -1), OUTPUT_NAME, (batch, length))
     else:
-        ops, parts, count = GraphOps(graph), [], 0
-        for (head, placed), x in zip(network.heads, raw, strict=True):
-            with graph.scope(placed.name):
-                t, grid = _fields(head, x), formulas.grid_of(head, placed.shape, network.input)
-                centre, size = formulas.boxes(ops, head, t, grid)
-                scores = formulas.class_factors(ops, head, t, network.tree, hier) * formulas.objectness(ops, head, t)
-                parts.append(ops.concat([centre * grid.pixels, size * grid.pixels, scores], 1))
-                count += grid.cell.shape[1]
-        graph.output(ops.concat(parts, 2), OUTPUT_NAME, (1, 4 + network.classes, count))
+        decoded = decode(network, raw, layout.hier, picture if larger else None)
+        count = "candidates" if larger else candidate_count(network)
+        with graph.scope("output"):
+            if layout.name == "decoded":
+                graph.output(graph.op("Concat", *decoded, axis=1), OUTPUT_NAME, (batch, 4 + network.classes, count))
+            else:
+                graph.output(_best_class(decoded), OUTPUT_NAME, (batch, count, 6))
     return graph
 
 
-def _fields(head: Head, x: Value) -> Value:
-    """A head as [batch, field, candidate]."""
-    if isinstance(head, Detection):
-        return x.reshape(0, -1).op("Gather", formulas.v1_positions(head), axis=1)
-    fields = head.box_fields + head.classes
-    return x.reshape(0, head.boxes_per_cell, fields, -1).transpose(0, 2, 1, 3).reshape(0, fields, -1)
+def _add_end_to_end(graph: Graph, body: Body, layout: Layout) -> None:
+    with graph.scope("input"):
+        fitted = end_to_end.fit(graph.input(INPUT_NAME, ("height", "width", 3), np.uint8), body.network, body.resize)
+    decoded = decode(body.network, _add_body(graph, body, fitted.tensor, layout.body_input(body)), layout.hier)
+    with graph.scope("output"):
+        rows = end_to_end.survivors(decoded, fitted, body.network, layout.conf, layout.iou)
+    graph.output(rows, OUTPUT_NAME, ("boxes", 6))
+
+
+def _add_body(graph: Graph, body: Body, tensor: Value, input_name: str) -> list[Value]:
+    if tensor.name != input_name:
+        graph.nodes.append(Node("Identity", [tensor.name], [input_name], name=input_name))
+    old = body.graph.inputs[0].name
+    graph.nodes += [
+        replace(node, inputs=[input_name if name == old else name for name in node.inputs]) for node in body.graph.nodes
+    ]
+    return [Value(graph, port.name) for port in body.graph.outputs]
+
+
+def _best_class(decoded: Decoded) -> Value:
+    scores = decoded.scores
+    best = scores.op("ReduceMax", axes=[1]), scores.op("ArgMax", axis=1).op("Cast", to=ONNX_FLOAT)
+    return scores.graph.op("Concat", *end_to_end.edges(decoded.centre, decoded.size), *best, axis=1).transpose(0, 2, 1)
+
+
+def _at_another_size(body: Body) -> Network | None:
+    """The network at twice its size, or None if its nodes or weights hold the size."""
+    try:
+        return body.resized((2 * body.network.input.width, 2 * body.network.input.height)).network
+    except ModelError:
+        return None
+
+
+def _free_sides(placed: PlacedLayer, larger: PlacedLayer) -> tuple[int | str, ...]:
+    if placed.shape == larger.shape:
+        return placed.shape
+    return placed.shape.channels, f"rows_{placed.index}", f"columns_{placed.index}"

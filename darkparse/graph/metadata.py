@@ -3,25 +3,30 @@
 import json
 from pathlib import Path
 
-import onnx
 from google.protobuf.message import DecodeError
 
 from darkparse.darknet.reader import parse_network
 from darkparse.darknet.tree import Tree
 from darkparse.detection.geometry import choose_resize
+from darkparse.detection.nms import distance_exponent
 from darkparse.errors import DarkparseError, ModelError
 from darkparse.files import StrPath, impostor, read_start
 from darkparse.graph.body import Body, between
-from darkparse.graph.serialize import from_proto
+from darkparse.graph.builder import Graph
+from darkparse.graph.layouts import Layout
+from darkparse.graph.serialize import from_proto, read_proto
 
 FORMAT_VERSION = 1
+PRECISIONS = ("fp32", "fp16", "int8")
 
 _SIGNATURE = b"\x12\x09darkparse"  # the producer's name, which follows the two bytes of the IR version
 
 
-def describe(body: Body, layout: str) -> dict[str, str]:
+def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
     """Our own keys carry a prefix, because ultralytics turns every key into an attribute."""
-    network = body.network
+    network, whole = body.network, layout.name == "end-to-end"
+    shape = graph.inputs[0].shape or ()
+    exponent = distance_exponent(network.heads[-1][0]) if network.heads and not layout.nms else None
     return {
         "darkparse_format": str(FORMAT_VERSION),
         "darkparse_cfg": network.text,
@@ -29,17 +34,18 @@ def describe(body: Body, layout: str) -> dict[str, str]:
         "darkparse_names": json.dumps(body.names),
         "darkparse_size": json.dumps(network.size),
         "darkparse_resize": body.resize,
-        "darkparse_layout": layout,
+        "darkparse_layout": layout.name,
+        "darkparse_nms_exponent": json.dumps(exponent),
         "darkparse_precision": body.precision,
-        "darkparse_input": body.graph.inputs[0].name,
+        "darkparse_input": layout.body_input(body),
         "darkparse_heads": json.dumps([port.name for port in body.graph.outputs]),
         "task": "detect" if network.heads else "classify",
         "stride": str(network.stride),
         "batch": "1",
-        "channels": str(network.input.channels),
+        "channels": str(shape[2] if whole else shape[1]),
         "imgsz": str([network.input.height, network.input.width]),
         "names": str(dict(enumerate(body.names))),
-        "args": str({"nms": False, "dynamic": False}),
+        "args": str({"nms": whole, "dynamic": isinstance(shape[2], str)}),
         "end2end": "False",
     }
 
@@ -54,7 +60,7 @@ def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
     if kind := impostor(read_start(path, 512, ModelError)):
         raise ModelError(f"{path} is {kind}.")
     try:
-        model = onnx.load(path, "protobuf", load_external_data=False)
+        model, weights = read_proto(path)
     except DecodeError:
         raise ModelError(f"{path} is cut short or is not an ONNX file. Run `darkparse convert` again.") from None
     metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -62,22 +68,29 @@ def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
         raise ModelError(f"{path} was not written by darkparse. Make one from a cfg and weights: `darkparse convert`.")
     try:
         if int(metadata["darkparse_format"]) <= FORMAT_VERSION:
-            return _body(model, metadata, str(path)), metadata
+            return _body(from_proto(model, weights), str(path)), metadata
     except (DarkparseError, LookupError, TypeError, ValueError, RecursionError) as cause:
-        raise ModelError(f"{path} has damaged metadata ({cause}). Run `darkparse convert` again.") from None
+        raise ModelError(f"{path} is damaged ({_spelled(cause)}). Run `darkparse convert` again.") from None
     raise ModelError(f"{path} was written by a newer darkparse. Upgrade this one, or convert the model again.")
 
 
-def _body(model: onnx.ModelProto, metadata: dict[str, str], source: str) -> Body:
+def _spelled(cause: Exception) -> str:
+    return f"its metadata lacks {cause}" if isinstance(cause, KeyError) else str(cause)
+
+
+def _body(whole: Graph, source: str) -> Body:
+    metadata = whole.metadata
     tree = Tree.parse(metadata["darkparse_tree"], source) if metadata["darkparse_tree"] else None
     names, (width, height), heads = (json.loads(metadata[f"darkparse_{key}"]) for key in ("names", "size", "heads"))
     network = parse_network(metadata["darkparse_cfg"], source, tree).resized((int(width), int(height)))
     if not isinstance(names, list) or len(names) != network.classes or not all(isinstance(n, str) for n in names):
         raise ValueError("the names do not match the classes")
-    graph = between(from_proto(model), network, metadata["darkparse_input"], heads)
+    graph = between(whole, network, metadata["darkparse_input"], heads)
     known = {"", graph.inputs[0].name, *graph.constants, *(name for node in graph.nodes for name in node.outputs)}
     if not known.issuperset([*heads, *(name for node in graph.nodes for name in node.inputs)]):
         raise ValueError("it names tensors that the graph lacks")
     graph.metadata = {}
+    if metadata["darkparse_precision"] not in PRECISIONS:
+        raise ValueError("its precision is unknown")
     resize = choose_resize(network, metadata["darkparse_resize"])
     return Body(network, graph, tuple(names), resize, metadata["darkparse_precision"])

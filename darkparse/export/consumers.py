@@ -1,0 +1,114 @@
+"""Programs that need a certain layout, a label file and a configuration."""
+
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkparse.darknet.names import format_names
+from darkparse.darknet.network import Network
+from darkparse.errors import ModelError
+from darkparse.files import printable
+from darkparse.graph.body import Body
+from darkparse.graph.decoding import candidate_count
+from darkparse.graph.layouts import Layout
+
+
+@dataclass(frozen=True)
+class Consumer:
+    name: str
+    layout: Layout
+    labels: Callable[[Sequence[str]], str]
+    configuration: Callable[[Body, Layout, Path, Path], str]
+    """The text to paste, given the paths of the model and of its labels."""
+
+    def check(self, network: Network) -> None:
+        if not network.heads:
+            raise ModelError(f"{network.source} has no detection head, which --for {self.name} needs. Leave that out.")
+        if network.input.channels not in (1, 3):
+            raise ModelError(
+                f"{network.source} takes {network.input.channels} channels, which {self.name} cannot feed."
+            )
+        count, columns = candidate_count(network), 4 + network.classes
+        if self.name == "frigate" and count <= columns:
+            raise ModelError(
+                f"Frigate takes the longer axis for the boxes, but {network.source} gives {count:,} boxes of "
+                f"{columns:,} values. Use a larger --size, or a model with fewer classes."
+            )
+
+    def chosen_layout(self, name: str | None, dynamic: bool) -> Layout:
+        if dynamic or name not in (None, self.layout.name):
+            extra = "--dynamic" if dynamic else f"--layout {name}"
+            raise ModelError(f"--for {self.name} needs the {self.layout.name} layout at one size. Leave out {extra}.")
+        return self.layout
+
+
+def consumer_named(name: str) -> Consumer:
+    if name not in _CONSUMERS:
+        raise ModelError(f"There is no preset for '{name}'. Choose {' or '.join(_CONSUMERS)}.")
+    return _CONSUMERS[name]
+
+
+def _frigate_labels(names: Sequence[str]) -> str:
+    """Numbered, since Frigate would take a first name such as `0` or `5 euro` for a number."""
+    return format_names([f"{number} {name.strip() or number}" for number, name in enumerate(names)])
+
+
+def _frigate(body: Body, layout: Layout, model: Path, labels: Path) -> str:
+    folder = "/config/model_cache"
+    return f"""\
+# Copy the model and its labels to {folder}, and add this to Frigate's config.yml.
+detectors:
+  onnx:
+    type: onnx
+
+model:
+  model_type: yolo-generic
+  width: {body.network.input.width}
+  height: {body.network.input.height}
+  input_tensor: nchw
+  input_dtype: float
+  input_pixel_format: rgb
+  path: {json.dumps(f"{folder}/{printable(model.name)}", ensure_ascii=False)}
+  labelmap_path: {json.dumps(f"{folder}/{printable(labels.name)}", ensure_ascii=False)}
+"""
+
+
+def _deepstream_labels(names: Sequence[str]) -> str:
+    """DeepStream splits a line at semicolons."""
+    return format_names([name.replace(";", ",") for name in names])
+
+
+def _deepstream(body: Body, layout: Layout, model: Path, labels: Path) -> str:
+    letterbox = int(body.resize == "letterbox")
+    return f"""\
+# Save this as nvinfer's configuration, beside the model, its labels and DeepStream-Yolo's parser library.
+[property]
+gie-unique-id=1
+onnx-file={printable(model.name)}
+labelfile-path={printable(labels.name)}
+num-detected-classes={body.network.classes}
+batch-size=1
+network-type=0
+network-mode={2 if body.precision == "fp16" else 0}
+net-scale-factor={1 / 255}
+model-color-format={2 if body.network.input.channels == 1 else 0}
+maintain-aspect-ratio={letterbox}
+symmetric-padding={letterbox}
+cluster-mode=2
+parse-bbox-func-name=NvDsInferParseYolo
+custom-lib-path=nvdsinfer_custom_impl_Yolo/libnvdsinfer_custom_impl_Yolo.so
+
+[class-attrs-all]
+pre-cluster-threshold={layout.conf:g}
+nms-iou-threshold={layout.iou:g}
+"""
+
+
+_CONSUMERS = {
+    consumer.name: consumer
+    for consumer in (
+        Consumer("frigate", Layout("decoded", colour=True), _frigate_labels, _frigate),
+        Consumer("deepstream", Layout("best-class"), _deepstream_labels, _deepstream),
+    )
+}
