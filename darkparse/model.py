@@ -57,6 +57,7 @@ class Model:
             raise ModelError(f"threads must be 1 or more, not {threads}.")
         self.body, self.files = body, files
         self.device, self.threads = choose_device(device), threads or available_threads()
+        self.tune = tune
         self._wishes, self._chosen = (device, threads, tune), (self.device, self.threads, tune)
         self._decoder = Decoder(body.network)
         self._lock = Lock()
@@ -150,6 +151,13 @@ class Model:
         class_ids = None if wanted is None else tuple(number for one in wanted for number in self._class_ids(one))
         return Criteria(conf, iou, hier, class_ids, clip)
 
+    def check_ranking(self, top: int) -> None:
+        """Check the arguments of `classify`."""
+        if self.network.heads:
+            raise ModelError(f"{self.network.source} is a detector. Use `detect`.")
+        if top < 1:
+            raise ModelError(f"top must be 1 or more, not {top}.")
+
     def prepare(self, image: ImageLike) -> tuple[Array, Placement]:
         """The first stage of `detect`: the network's [C, H, W] input, and where the picture lies in it."""
         channels = self.network.input.channels
@@ -168,10 +176,7 @@ class Model:
 
     def rank(self, outputs: Sequence[Array], top: int = 5) -> list[Prediction]:
         """The last stage of `classify`. With a tree, every node competes with its absolute probability."""
-        if self.network.heads:
-            raise ModelError(f"{self.network.source} is a detector. Use `detect`.")
-        if top < 1:
-            raise ModelError(f"top must be 1 or more, not {top}.")
+        self.check_ranking(top)
         scores = outputs[0].ravel()
         if self.network.tree:
             scores = hierarchy_of(self.network.tree).along_paths(ARRAYS, scores[None, :, None]).ravel()

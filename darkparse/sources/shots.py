@@ -16,7 +16,7 @@ from darkparse.sources.download import download
 from darkparse.sources.images import ImageLike, as_pixels, read_image
 from darkparse.sources.listing import Input, inputs_of
 from darkparse.sources.live import live_shots
-from darkparse.sources.video import Shot, frame_count, open_capture, recorded_shots, released
+from darkparse.sources.video import Shot, count_shots_in, frame_count, open_capture, recorded_shots, released
 
 Source: TypeAlias = ImageLike | int | Input | Iterable[ImageLike | int | Input]
 
@@ -70,18 +70,10 @@ def count_shots(inputs: Iterable[Input], every: int = 1) -> int | None:
     for origin in inputs:
         if origin.kind == "picture":
             total += 1
-        elif not origin.is_file:
-            return None
+        elif origin.is_file and (declared := count_shots_in(origin)):
+            total += len(range(origin.start + -origin.start % every, declared, every))
         else:
-            try:
-                with released(open_capture(origin)) as capture:
-                    declared = frame_count(capture)
-            except SourceError:
-                total += 1
-                continue
-            if not declared:
-                return None
-            total += len(range(-origin.start % every + origin.start, declared, every))
+            return None
     return total
 
 

@@ -80,6 +80,15 @@ def frame_count(capture: Any) -> int:
     return int(count) if math.isfinite(count) and 0 < count < 2**31 else 0
 
 
+def count_shots_in(video: Input) -> int:
+    """The frames that a video file declares, or 0."""
+    try:
+        with released(open_capture(video)) as capture:
+            return frame_count(capture)
+    except SourceError:
+        return 0
+
+
 def recorded_shots(origin: Input, capture: Any, every: int) -> Iterator[Shot]:
     """Every `every`th frame from `origin.start` on. Frames are skipped by decoding, as seeking is not exact."""
     fps, declared, number, time = frame_rate(capture), frame_count(capture), 0, 0.0

@@ -1,0 +1,108 @@
+"""A job on Ray Data. Every machine must see the inputs and the outputs under the same paths."""
+
+import logging
+import os
+import pickle
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from darkparse.errors import DarkparseError, DeviceError, SourceError, logger
+from darkparse.job import Job, Results
+from darkparse.model import Model
+from darkparse.outputs.frame import Frame
+from darkparse.sources.listing import Input
+
+_PICTURES_A_TASK = 256
+_THREADS_A_WORKER = 4  # each worker holds its own copy of the weights
+
+
+def run_on_ray(
+    address: str, job: Job, model: Model, inputs: Sequence[Input], device: str = "auto", threads: int | None = None
+) -> Results:
+    """What `job.run` gives, in the same order, but with no pixels. `device` and `threads` are each worker's."""
+    if endless := [origin for origin in inputs if origin.kind in ("camera", "stream")]:
+        raise SourceError(f"{endless[0].name} is a stream, which cannot be shared out. Run it without --ray.")
+    ray = _connect(address)
+    try:
+        machines = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU", 0) >= 1]
+        gpus = device != "cpu" and any("GPU" in machine for machine in machines)
+        smallest = min((int(machine["CPU"]) for machine in machines), default=1)
+        threads = min(threads or max(1, min(_THREADS_A_WORKER, smallest // 2)), smallest)
+        places = [min(m["CPU"] // threads, m.get("GPU", 0) if gpus else m["CPU"]) for m in machines]
+        workers = max(1, min(int(sum(places)), len(inputs)))
+        tasks = _tasks(inputs, max(1, min(_PICTURES_A_TASK, len(inputs) // (4 * workers))))
+        logger.info("Ray workers: %d, with %d CPU%s each.", workers, threads, " and a GPU" if gpus else "")
+        recipe = ray.put((model.body, model.files, device, threads, model.tune))
+        rows = ray.data.from_items([{"task": pickle.dumps(task)} for task in tasks], override_num_blocks=len(tasks))
+        results = rows.map(
+            _Worker,
+            fn_constructor_args=([recipe], job, Path.cwd()),
+            compute=ray.data.ActorPoolStrategy(size=workers),
+            num_cpus=threads,
+            num_gpus=int(gpus),
+        )
+        for row in results.iter_rows():
+            for result in pickle.loads(row["results"]):  # written by _Worker, below
+                if not isinstance(result, Frame | SourceError):
+                    raise result
+                yield result
+    except ray.exceptions.RayError as cause:
+        raise DeviceError(f"Ray stopped the job: {str(cause).strip().splitlines()[-1]}") from None
+    finally:
+        ray.shutdown()
+
+
+class _Worker:
+    """Loads the model once, and then runs one task after another."""
+
+    def __init__(self, recipe: list[Any], job: Job, folder: Path) -> None:
+        self._recipe, self._job, self._folder = recipe[0], job, folder
+        self._model: Model | None = None
+
+    def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
+        import ray
+
+        results: list[Frame | DarkparseError] = []
+        try:
+            if not self._model:
+                if self._folder.is_dir():
+                    os.chdir(self._folder)
+                self._model = Model(*ray.get(self._recipe))
+            for result in self._job.run(self._model, pickle.loads(row["task"])):
+                results.append(replace(result, image=np.empty(0, np.uint8)) if isinstance(result, Frame) else result)
+        except DarkparseError as error:  # raised by the driver, as one line and in its turn
+            results.append(error)
+        return {"results": pickle.dumps(results)}
+
+
+def _connect(address: str) -> Any:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    try:
+        import ray.data
+    except ImportError:
+        raise DeviceError("--ray needs Ray. Install darkparse with its extra: darkparse[ray].") from None
+    try:
+        ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)
+    except (OSError, ValueError, RuntimeError):
+        raise DeviceError(
+            f"No Ray cluster answers at {address}. Give HOST:PORT, auto, or local to start one."
+        ) from None
+    logging.getLogger("ray.data").disabled = True
+    context = ray.data.DataContext.get_current()
+    context.execution_options.preserve_order, context.enable_progress_bars = True, False
+    return ray
+
+
+def _tasks(inputs: Sequence[Input], pictures_a_task: int) -> list[list[Input]]:
+    """Runs of pictures, and each video on its own."""
+
+    def split(run: list[Input], size: int) -> Iterator[list[Input]]:
+        return (run[start : start + size] for start in range(0, len(run), size))
+
+    runs = groupby(inputs, lambda origin: origin.kind == "picture")
+    return [task for are_pictures, run in runs for task in split(list(run), pictures_a_task if are_pictures else 1)]

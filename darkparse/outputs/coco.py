@@ -1,0 +1,91 @@
+"""Results in COCO's format, whose ids must match those of the annotations that they are scored against."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from darkparse.errors import DatasetError
+from darkparse.files import StrPath, read_text
+from darkparse.outputs.formats import Format, json_array
+from darkparse.outputs.frame import Frame
+from darkparse.outputs.places import Mirror, absolute
+from darkparse.sources.listing import Input
+
+MAX_ANNOTATIONS_BYTES = 2_000_000_000
+
+_COCO_IDS = [number for number in range(1, 91) if number not in (12, 26, 29, 30, 45, 66, 68, 69, 71, 83)]
+
+Id = int | str
+
+
+def coco_format(inputs: Sequence[Input], names: Sequence[str], annotations: StrPath | None = None) -> Format:
+    mirror = Mirror.of(inputs)
+    is_coco = len(names) == len(_COCO_IDS) and (names[0], names[-1]) == ("person", "toothbrush")
+    category_ids: Sequence[Id | None] = _COCO_IDS if is_coco else range(1, len(names) + 1)
+    image_id: Callable[[Frame], Id] = _own_ids(inputs, mirror)
+    if annotations:
+        image_ids, category_ids = _annotated_ids(annotations, inputs, names, is_coco)
+        image_id = lambda frame: image_ids[frame.origin.location]  # noqa: E731
+
+    def elements(frame: Frame) -> list[dict[str, Any]]:
+        image = {"image_id": image_id(frame), "file_name": mirror.name(frame.origin).as_posix()}
+        return [
+            {
+                **image,
+                "category_id": category_ids[class_id],
+                "bbox": [round(value, 2) for value in (x1, y1, x2 - x1, y2 - y1)],
+                "score": round(confidence, 6),
+            }
+            for (x1, y1, x2, y2), confidence, class_id, _ in frame.detections
+            if category_ids[class_id] is not None
+        ]
+
+    return json_array(elements)
+
+
+def _own_ids(inputs: Sequence[Input], mirror: Mirror) -> Callable[[Frame], Id]:
+    """The first of these that tells all pictures apart: COCO's number in the name, the stem, the mirrored path."""
+    if len(inputs) == 1 and inputs[0].kind != "picture":
+        return lambda frame: frame.index or 0
+
+    def number(origin: Input) -> int | None:
+        match = re.fullmatch(r"(?:COCO_\w+_)?([0-9]{1,18})", mirror.name(origin).stem)
+        return int(match[1]) if match else None
+
+    if all(origin.kind == "picture" for origin in inputs):
+        pictures = len(set(map(mirror.name, inputs)))
+        if len(set(map(number, inputs)) - {None}) == pictures:
+            return lambda frame: number(frame.origin) or 0
+        if len({mirror.name(origin).stem for origin in inputs}) == pictures:
+            return lambda frame: mirror.name(frame.origin).stem
+    return lambda frame: mirror.name(frame.origin).as_posix() + ("" if frame.index is None else f"#{frame.index}")
+
+
+def _annotated_ids(
+    path: StrPath, inputs: Sequence[Input], names: Sequence[str], is_coco: bool
+) -> tuple[dict[str, Id], list[Id | None]]:
+    """Pictures are matched by the end of their paths, and classes by name."""
+    by_path: dict[tuple[str, ...], list[Id]] = defaultdict(list)
+    try:
+        content = json.loads(read_text(path, MAX_ANNOTATIONS_BYTES, DatasetError))
+        for image in content["images"]:
+            by_path[PurePosixPath(image["file_name"].replace("\\", "/")).parts].append(image["id"])
+        by_name = {category["name"].casefold(): category["id"] for category in content["categories"]}
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        raise DatasetError(f"{path} is not a COCO annotation file. Give one with images and categories.") from None
+    category_ids = [by_name.get(name.casefold()) for name in names]
+    if is_coco and list(by_name.values()) == _COCO_IDS:  # Darknet spells six of COCO's names in its own way
+        category_ids = list(_COCO_IDS)
+    if not any(number is not None for number in category_ids):
+        raise DatasetError(f"{path} has none of the model's classes. Name them as it does, with --names.")
+    image_ids = {}
+    for origin in inputs:
+        parts = Path(absolute(origin.location)).parts
+        found = next((by_path[parts[at:]] for at in range(len(parts)) if parts[at:] in by_path), [])
+        if len(found) != 1 or origin.kind != "picture":
+            raise DatasetError(f"{path} lists {origin.name} {len(found)} times. Give the pictures that it describes.")
+        image_ids[origin.location] = found[0]
+    return image_ids, category_ids

@@ -1,0 +1,76 @@
+"""Where each input's outputs go, and the check that none of them replaces an input."""
+
+import os
+import re
+import zlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from darkparse.errors import OutputError
+from darkparse.files import StrPath
+from darkparse.sources.listing import OUTPUT_MARK, Input
+
+
+@dataclass(frozen=True)
+class Mirror:
+    """Names each input by its path below `base`, the deepest folder that holds them all, so that no two are alike."""
+
+    base: str
+
+    @classmethod
+    def of(cls, inputs: Iterable[Input]) -> "Mirror":
+        files = [origin for origin in inputs if origin.is_file]
+        folders = {os.path.dirname(origin.location) for origin in files} | {origin.root for origin in files}  # noqa: PTH120
+        try:
+            return cls(os.path.commonpath([absolute(folder) for folder in folders if folder is not None]))
+        except ValueError:  # no files, or files on several drives
+            return cls("")
+
+    def name(self, origin: Input) -> Path:
+        if origin.kind == "camera":
+            return Path(f"camera-{origin.name}")
+        if not origin.is_file:
+            place = re.sub(r"[\W_]+", "-", origin.name.partition("://")[2]).strip("-")
+            return Path(f"{place[:50]}-{zlib.crc32(os.fsencode(origin.name)):08x}")
+        path = absolute(origin.location)
+        return Path(os.path.relpath(path, self.base) if self.base else path.replace(":", "", 1).lstrip("\\/"))
+
+
+def absolute(path: StrPath) -> str:
+    """Without `..`, but with links left as they are: a user knows a file by the name that they gave."""
+    return os.path.abspath(path)  # noqa: PTH100
+
+
+def file_name(text: str) -> str:
+    """Users' text as the name of one file or folder, on any system."""
+    return re.sub(r'[\x00-\x1f\x7f<>:"/\\|?*]', "_", text)[:60].strip(". ") or "_"
+
+
+def refuse_clashes(outputs: Iterable[tuple[Path, str]], inputs: Iterable[StrPath]) -> None:
+    """Stop if an output is an input under any name, or if two things, each named by its string, share an output."""
+    owners: dict[str, str] = {}
+    taken: set[tuple[int, int] | None] | None = None
+    for path, owner in outputs:
+        if (other := owners.setdefault(absolute(path), owner)) != owner and absolute(other) != absolute(owner):
+            raise OutputError(f"{other} and {owner} would both be written to {path}. Rename one, or run them apart.")
+        if identity := _identity(path):
+            taken = taken or set(map(_identity, inputs))
+            if identity in taken:
+                raise OutputError(f"{path} is also an input and would be overwritten. Choose another output path.")
+
+
+def mark_new_folder(folder: Path, inputs: Sequence[Input]) -> None:
+    """A folder that is made inside a searched one gets a mark, so that the next run does not take it for input."""
+    roots = {origin.root for origin in inputs if origin.root}
+    if not folder.exists() and any(folder.resolve().is_relative_to(Path(root).resolve()) for root in roots):
+        folder.mkdir(parents=True)
+        (folder / OUTPUT_MARK).write_text("darkparse skips this folder when it searches the one around it.\n")
+
+
+def _identity(path: StrPath) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except (OSError, ValueError):
+        return None
+    return status.st_dev, status.st_ino
