@@ -1,0 +1,109 @@
+"""From a dataset's classes to a model's."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from darkparse.darknet.cfg import shorten
+from darkparse.darknet.names import numbered, read_names
+from darkparse.datasets.labels import Indices, listed
+from darkparse.errors import DatasetError, warn
+
+MAX_CLASSES = 100_000
+LEFT_OUT = -1
+
+_USUAL_FILES = ("classes.names", "classes.txt", "obj.names", "_darknet.labels")
+# Darknet's coco.names keeps VOC's words for these, where COCO's own files do not.
+_SYNONYMS = {"airplane": "aeroplane", "motorcycle": "motorbike", "couch": "sofa", "tv": "tvmonitor"}
+
+
+class ClassList(NamedTuple):
+    """A dataset's class names. `ordered` is false where they were only gathered from its labels."""
+
+    names: tuple[str, ...]
+    source: str
+    ordered: bool = True
+
+
+def find_class_list(folders: Iterable[Path]) -> ClassList | None:
+    """The names in the first of these folders to hold a class list that is evidently the one."""
+    for folder in folders:
+        usual = [folder / name for name in _USUAL_FILES if (folder / name).is_file()]
+        if len(found := usual[:1] or list(folder.glob("[!.]*.names"))) == 1:
+            return ClassList(tuple(read_names(found[0], error=DatasetError)), str(found[0]))
+    return None
+
+
+def spelling(name: str) -> str:
+    """What two spellings of one class have in common."""
+    bare = re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", name.casefold())
+    return _SYNONYMS.get(bare, bare)
+
+
+def numbering(names: Sequence[str]) -> Callable[[str], int]:
+    """A function that gives a name's number, or LEFT_OUT. The exact spelling goes before a loose one."""
+    backwards = list(enumerate(names))[::-1]
+    exact, loose = {name: at for at, name in backwards}, {spelling(name): at for at, name in backwards}
+    return lambda name: exact[name] if name in exact else loose.get(spelling(name), LEFT_OUT)
+
+
+def renumber(
+    class_id: Indices, own: ClassList | None, wanted: Sequence[str] | None, place: Callable[[int], str]
+) -> tuple[Indices, tuple[str, ...]]:
+    """Class numbers and names for a model whose names are `wanted`. A class that it lacks becomes LEFT_OUT."""
+    count = len(own.names) if own else MAX_CLASSES if wanted is None else len(wanted)
+    if (beyond := class_id >= count).any():
+        row = int(beyond.argmax())
+        whose = f"{own.source} has" if own else "the limit is" if wanted is None else "the model has"
+        raise DatasetError(
+            f"{place(row)}: class {class_id[row]} is out of range: {whose} {count:,} classes, numbered from 0. "
+            "Correct the label, or check that the classes belong to this dataset."
+        )
+    if wanted is None:
+        return class_id, own.names if own else tuple(numbered(int(class_id.max(initial=0)) + 1))
+    if own is None or own.names == tuple(wanted):
+        return class_id, tuple(wanted)
+    if _only_numbers(wanted) and not all(name.isdecimal() for name in own.names):
+        _require_same_order(own, len(wanted))
+        return class_id, own.names
+    if _only_numbers(own.names) and not all(name.isdecimal() for name in wanted):
+        return renumber(class_id, None, wanted, place)
+    table = np.array(list(map(numbering(wanted), own.names)), np.int64)
+    if (lacking := table[class_id] == LEFT_OUT).any():
+        numbers, firsts = np.unique(class_id[lacking], return_index=True)
+        for number, row in zip(numbers[:100], np.flatnonzero(lacking)[firsts], strict=False):
+            if remedy := _likely_mistake(int(number), own, wanted, table):
+                raise DatasetError(
+                    f"{place(int(row))}: the model has no class '{shorten(own.names[number])}'. {remedy}"
+                )
+        names = listed([own.names[number] for number in numbers])
+        warn(f"{int(lacking.sum()):,} labels are left out, because the model lacks their classes: {names}.")
+    return table[class_id], tuple(wanted)
+
+
+def _only_numbers(names: Sequence[str]) -> bool:
+    return list(names) == numbered(len(names))
+
+
+def _require_same_order(own: ClassList, count: int) -> None:
+    if len(own.names) != count or not (own.ordered or count == 1):
+        raise DatasetError(
+            f"{own.source} names {len(own.names):,} classes ({listed(own.names)}), but the model's {count:,} are only "
+            "numbered, so they cannot be paired. Give the model's names with --names."
+        )
+
+
+def _likely_mistake(number: int, own: ClassList, wanted: Sequence[str], table: Indices) -> str | None:
+    """Advice, if an unknown class looks like one of the model's under another name and not like a further one."""
+    if (table == LEFT_OUT).all():
+        return f"Its classes are {listed(wanted)}. Check the model and the dataset, or rename them with --names."
+    claimed = set(table.tolist()) if own.ordered else set()
+    free = [name for at, name in enumerate(wanted) if at not in claimed]
+    close = difflib.get_close_matches(own.names[number][:100], free, 1, 0.8)
+    if not close and own.ordered and len(own.names) == len(wanted) and number not in claimed:
+        close = [wanted[number]]
+    return f"If that is its '{close[0]}', spell the two alike, in the dataset or with --names." if close else None

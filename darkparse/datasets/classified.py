@@ -1,0 +1,47 @@
+"""The classes of a classifier's pictures, which their paths give."""
+
+import re
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from darkparse.datasets.classes import LEFT_OUT, ClassList, numbering, renumber
+from darkparse.datasets.labels import Classified, listed
+from darkparse.datasets.pictures import Picture
+from darkparse.errors import DatasetError
+
+
+def read_classes(pictures: Sequence[Picture], own: ClassList | None, wanted: Sequence[str] | None) -> Classified:
+    """A picture's class is its folder's name, or else the one class name in its file name."""
+    folders = [picture.path.absolute().parent.name for picture in pictures]
+    if own is None and (wanted is None or len(set(folders)) > 1):
+        if len(set(folders)) == 1:
+            raise DatasetError(f"{pictures[0].place}: all pictures are in one folder. Give each class its own.")
+        own = ClassList(tuple(sorted(set(folders))), str(pictures[0].path.absolute().parent.parent), ordered=False)
+    names = own.names if own else tuple(wanted or ())
+    number_of = cache(numbering(names))
+    numbers = []
+    for picture, folder in zip(pictures, folders, strict=True):
+        found = [number_of(folder)] if number_of(folder) != LEFT_OUT else _named_in(picture.path, names, number_of)
+        if len(found) != 1:
+            problem = f"several classes ({listed([names[at] for at in found])})" if found else "no class"
+            raise DatasetError(
+                f"{picture.place}: this picture's path names {problem}. Put it in a folder named after its class."
+            )
+        numbers += found
+    class_id, names = renumber(np.array(numbers, np.int64), own, wanted, lambda row: pictures[row].place)
+    kept = np.flatnonzero(class_id != LEFT_OUT)
+    return Classified(tuple(pictures[row].path for row in kept.tolist()), names, class_id[kept])
+
+
+def _named_in(path: Path, names: Sequence[str], number_of: Callable[[str], int]) -> list[int]:
+    """Whole words go first. Darknet takes any part of the path, so that `cat` also claims `cattle`."""
+    words = {*re.split(r"[\W_]+", path.stem), *re.findall(r"\d+|[^\W\d_]+", path.stem)}
+    if found := sorted({number_of(word) for word in words} - {LEFT_OUT}):
+        inside = [at for at, name in enumerate(names) if name in path.stem and names[found[0]] in name]
+        return [max(inside, key=lambda at: len(names[at]))] if len(found) == 1 and inside else found
+    parts = [at for at, name in enumerate(names) if name in path.stem and not name.isdecimal()]
+    parts = [at for at in parts if not any(names[at] in names[other] for other in parts if other != at)]
+    return parts or [number for part in path.parts[-2::-1] if (number := number_of(part)) != LEFT_OUT][:1]

@@ -1,0 +1,177 @@
+"""Where a dataset keeps its splits and class names: as a .data file or a YAML says, or as its folders show."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import yaml
+
+from darkparse.darknet.cfg import Positive
+from darkparse.darknet.names import MAX_NAMES_BYTES, names_file_of, read_data, read_names
+from darkparse.datasets.classes import ClassList, find_class_list
+from darkparse.datasets.pictures import IMAGE_FOLDERS, Listings, above, places
+from darkparse.errors import CfgError, DatasetError, logger
+from darkparse.files import read_text
+
+WHOLE = "all"
+
+_SPLIT_WORDS = {"train": ("train", "training", "trainval"), "valid": ("valid", "val", "validation", "test")}
+
+
+class Part(NamedTuple):
+    """A list, folder or COCO file as written at `place`, and the folders that its path may start from."""
+
+    mention: str
+    place: str
+    roots: tuple[Path, ...] = (Path(),)
+
+    def find(self) -> Path:
+        """Called only once the split is wanted: a dataset is often copied without its other split."""
+        # Cut down to its last word, valid/images would match the pictures of any split.
+        generic = Path(self.mention.replace("\\", "/")).name.lower() in IMAGE_FOLDERS
+        if found := next(filter(os.path.exists, places(self.mention, self.roots, keep=1 + generic)), None):
+            return found
+        raise DatasetError(f"{self.place}: there is no {self.mention}. Correct the path.")
+
+
+class Layout(NamedTuple):
+    """`splits` has the keys `train` and `valid`, or one of them, or only WHOLE."""
+
+    source: Path
+    splits: dict[str, list[Part]]
+    classes: ClassList | None
+
+
+def from_data(path: Path) -> Layout:
+    try:
+        data = read_data(path)
+        roots = (path.parent, Path(), above(path.parent))
+        keys = {"train": "train", "valid": "valid" if "valid" in data.entries else "val"}
+        splits = {
+            split: [Part(data.get(key, str), data.place(key), roots)]
+            for split, key in keys.items()
+            if key in data.entries
+        }
+        classes = None
+        if "names" in data.entries or "labels" in data.entries:
+            file = names_file_of(data)
+            classes = ClassList(tuple(_names_in(file, data.get("classes", Positive))), str(file))
+    except CfgError as problem:
+        raise DatasetError(str(problem)) from None
+    if not splits:
+        raise DatasetError(f"{path}:1: there is no train= or valid= line. Add one that names a list of pictures.")
+    return Layout(path, splits, classes)
+
+
+def from_yaml(path: Path) -> Layout:
+    """The form that ultralytics reads. Its `download` script is never run."""
+    settings, lines = _load_yaml(path)
+    folder = path.parent
+    roots: tuple[Path, ...] = (folder, Path(), above(folder))
+    if isinstance(home := settings.get("path"), str):
+        roots = (*filter(os.path.isdir, places(home, (*roots, above(folder) / "datasets"))), *roots)
+    splits = {}
+    for split, words in _SPLIT_WORDS.items():
+        if key := next((word for word in words if settings.get(word)), None):
+            mentions = settings[key] if isinstance(settings[key], list) else [settings[key]]
+            splits[split] = [Part(text, f"{path}:{lines[key]}", roots) for text in _texts(mentions, path, lines[key])]
+    if not splits:
+        raise DatasetError(f"{path}:1: there is no train: or val: key. Add one that names a folder or a list.")
+    return Layout(path, splits, _yaml_classes(settings.get("names"), path, lines.get("names", 1)))
+
+
+def from_folder(folder: Path) -> Layout:
+    described = sorted(path for path in folder.glob("[!.]*.data") if path.is_file()) or _dataset_yamls(folder)
+    if len(described) == 1:
+        logger.info("Reading %s.", described[0])
+        return (from_data if described[0].suffix == ".data" else from_yaml)(described[0])
+    listings = Listings()
+    main = listings.find(folder, "ImageSets")
+    homes = [folder, listings.find(folder, *IMAGE_FOLDERS), main and main / "Main"]
+    homes.append(listings.find(folder, "annotations"))
+    splits = {}
+    for split, words in _SPLIT_WORDS.items():
+        if found := _split_in([home for home in homes if home], words, listings):
+            splits[split] = [Part(str(found), str(found))]
+    # A lone folder called train or test is more likely a class than a split.
+    if len(splits) == 1 and _is_one_of_many(Path(next(iter(splits.values()))[0].mention)):
+        splits = {}
+    return Layout(folder, splits or {WHOLE: [Part(str(folder), str(folder))]}, classes_near(folder))
+
+
+def classes_near(folder: Path) -> ClassList | None:
+    """The class list in a folder, or above it as far as the folders are evidently parts of one dataset."""
+    inner = {*IMAGE_FOLDERS, "imagesets", "main", *(word for words in _SPLIT_WORDS.values() for word in words)}
+    for _ in range(3):
+        if found := find_class_list([folder]):
+            return found
+        if len(yamls := _dataset_yamls(folder)) == 1:
+            return from_yaml(yamls[0]).classes
+        if folder.resolve().name.lower().rstrip("0123456789") not in inner:
+            break
+        folder = above(folder)
+    return None
+
+
+def _split_in(homes: Sequence[Path], words: Sequence[str], listings: Listings) -> Path | None:
+    """A list, a COCO file or else a folder named after a split, such as val.txt or val2017/."""
+    for word in words:
+        for form in (rf"{word}\.txt", rf"(instances_)?{word}\d*\.json", rf"{word}(\d{{4}})?"):
+            pattern = re.compile(form)
+            for home in homes:
+                if name := next((name for key, name in listings.of(home).items() if pattern.fullmatch(key)), None):
+                    return home / name
+    return None
+
+
+def _is_one_of_many(path: Path) -> bool:
+    others = [other for other in path.parent.glob("[!.]*") if other.is_dir() and other != path]
+    return path.is_dir() and any(other.name.lower() not in ("labels", "annotations") for other in others)
+
+
+def _dataset_yamls(folder: Path) -> list[Path]:
+    texts = {path: read_text(path, MAX_NAMES_BYTES, DatasetError, "replace") for path in folder.glob("[!.]*.y*ml")}
+    return [path for path, text in texts.items() if all(re.search(f"(?m)^{key} *:", text) for key in ("names", "val"))]
+
+
+def _names_in(file: Path, count: int | None) -> list[str]:
+    """`count` decides whether blank lines are classes. Darknet does not otherwise hold a names file to it."""
+    try:
+        return read_names(file, count, DatasetError)
+    except DatasetError:
+        return read_names(file, None, DatasetError)
+
+
+def _load_yaml(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
+    """The settings and their lines. Every value stays text, so a class called `no` is not False."""
+    text = read_text(path, MAX_NAMES_BYTES, DatasetError)
+    try:
+        loader = yaml.BaseLoader(text)
+        root = loader.get_single_node()
+        if not isinstance(root, yaml.MappingNode):
+            raise DatasetError(f"{path}:1: a dataset's YAML has the keys train, val and names. Check the file.")
+        return loader.construct_document(root), {key.value: key.start_mark.line + 1 for key, _ in root.value}
+    except (yaml.YAMLError, RecursionError) as cause:
+        line = getattr(getattr(cause, "problem_mark", None), "line", 0) + 1
+        problem = getattr(cause, "problem", None) or "it cannot be parsed"
+        raise DatasetError(
+            f"{path}:{line}: this is not valid YAML ({problem}). Indent with spaces, and put paths in single quotes."
+        ) from None
+
+
+def _yaml_classes(names: Any, path: Path, line: int) -> ClassList | None:
+    if not names:
+        return None
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if not isinstance(names, list) or None in names:
+        raise DatasetError(f"{path}:{line}: names must be a list, or be numbered from 0 without a gap. Correct it.")
+    return ClassList(tuple(_texts(names, path, line)), str(path))
+
+
+def _texts(values: list[Any], path: Path, line: int) -> list[str]:
+    if not all(isinstance(value, str) for value in values):
+        raise DatasetError(f"{path}:{line}: this must be text or a flat list of it. Correct it.")
+    return values

@@ -1,0 +1,115 @@
+"""Which detections overlap which labels, for all pictures at once. Darknet's and COCO's rules both start here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from darkparse.datasets.labels import Doubles, Flags, Indices, Labels
+from darkparse.detection.nms import corners, iou
+from darkparse.detection.results import Detections
+from darkparse.errors import DatasetError
+
+LEAST_OVERLAP = 0.5
+
+_PAIRS_AT_A_TIME = 2**16  # keeps memory flat in crowded pictures
+_DECIMALS = 8  # undoes the rounding of fractions, so that a box on a threshold stays exactly on it
+
+
+class Pairs(NamedTuple):
+    """Detections and labels of one picture and class that overlap by LEAST_OVERLAP or more, by detection."""
+
+    found: Indices
+    truth: Indices
+    overlap: Doubles
+
+    def where(self, kept: Flags) -> "Pairs":
+        return Pairs(self.found[kept], self.truth[kept], self.overlap[kept])
+
+
+@dataclass(frozen=True, eq=False)
+class Matches:
+    """All detections, by class and then best first. `group` tells pairs of picture and class apart."""
+
+    labels: Labels
+    truth_area: Doubles
+    class_id: Indices
+    confidence: Doubles
+    area: Doubles
+    group: Indices
+    pairs: Pairs
+
+    def class_slices(self) -> list[slice]:
+        edges = np.searchsorted(self.class_id, np.arange(len(self.labels.names) + 1)).tolist()
+        return list(map(slice, edges[:-1], edges[1:]))
+
+
+def match(labels: Labels, detections: Sequence[Detections], sizes: Sequence[tuple[int, int]]) -> Matches:
+    if not len(labels) == len(detections) == len(sizes):
+        raise DatasetError(f"There are {len(labels):,} pictures, so give as many detections and sizes.")
+    image_id = np.repeat(np.arange(len(labels)), [len(found) for found in detections])
+    confidence = np.concatenate([found.confidence for found in detections], dtype=np.float64)
+    class_id = np.concatenate([found.class_id for found in detections], dtype=np.int64)
+    order = np.lexsort((-confidence, class_id))
+    xyxy = np.concatenate([found.xyxy for found in detections], dtype=np.float64)[order]
+    group = (class_id * len(labels) + image_id)[order]
+    size = np.array(sizes, np.float64)[labels.image_id]
+    truth = np.round(corners(labels.box) * np.tile(size, 2), _DECIMALS).astype(np.float64)
+    pairs = _pairs(xyxy, group, truth, labels)
+    truth_area = np.round(labels.area * size.prod(1), _DECIMALS)
+    return Matches(labels, truth_area, class_id[order], confidence[order], _area(xyxy), group, pairs)
+
+
+def envelope(ranks: Indices) -> Doubles:
+    """For hits at these places, counted from 1: the best precision at each one's recall or higher."""
+    precision = np.arange(1, len(ranks) + 1) / ranks
+    return np.maximum.accumulate(precision[::-1])[::-1]
+
+
+def precision_at(recalls: Doubles, ranks: Indices, truths: int) -> Doubles:
+    """The envelope at given recalls, and 0 at those never reached."""
+    reached = np.arange(1, len(ranks) + 1) / max(truths, 1)
+    return np.append(envelope(ranks), 0.0)[np.searchsorted(reached, recalls)]
+
+
+def run_starts(values: Indices) -> Indices:
+    """Where each run of equal values begins."""
+    return np.flatnonzero(np.diff(values, prepend=values[:1] - 1))
+
+
+def rank_within(group: Indices) -> Indices:
+    """How many earlier rows share each row's group."""
+    order = np.argsort(group, kind="stable")
+    starts = run_starts(group[order])
+    rank = np.empty_like(order)
+    rank[order] = np.arange(len(order)) - np.repeat(starts, np.diff(starts, append=len(order)))
+    return rank
+
+
+def _pairs(xyxy: Doubles, group: Indices, truth: Doubles, labels: Labels) -> Pairs:
+    truth_group = labels.class_id * len(labels) + labels.image_id
+    order = np.argsort(truth_group, kind="stable")
+    first = np.searchsorted(truth_group[order], group)
+    counts = np.searchsorted(truth_group[order], group, "right") - first
+    starts = np.cumsum(counts) - counts
+    parts = []
+    for rows in np.split(np.arange(len(group)), run_starts(starts // _PAIRS_AT_A_TIME)[1:]):
+        found = np.repeat(rows, counts[rows])
+        truths = order[(first[found] - starts[found]) + np.arange(len(found)) + starts[rows[:1]]]
+        overlap = _overlap(xyxy.take(found, 0), truth.take(truths, 0), np.flatnonzero(labels.crowd[truths]))
+        near = overlap >= LEAST_OVERLAP
+        parts.append((found[near], truths[near], overlap[near]))
+    return Pairs(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _overlap(found: Doubles, truth: Doubles, crowds: Indices) -> Doubles:
+    """Row by row. With a crowd, what counts is the share of the detection that lies inside it."""
+    overlap = iou(found, truth[None])[:, 0].astype(np.float64)  # the extra axis pairs rows instead of crossing them
+    inside = np.clip(found[crowds], np.tile(truth[crowds, :2], 2), np.tile(truth[crowds, 2:], 2))
+    overlap[crowds] = _area(inside) / np.maximum(_area(found[crowds]), 1e-30)
+    return overlap
+
+
+def _area(xyxy: Doubles) -> Doubles:
+    return (xyxy[:, 2] - xyxy[:, 0]) * (xyxy[:, 3] - xyxy[:, 1])

@@ -1,0 +1,80 @@
+"""Writes one small dataset in each form, without darkparse."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+NAMES = ("cat", "hot dog")
+SIZE = (200, 100)
+# Picture -> class, x1, y1, x2, y2. The third is a background.
+OBJECTS = {"a": [(0, 20, 10, 60, 50), (1, 100, 50, 200, 100)], "b": [(1, 0, 0, 50, 25)], "c": []}
+BOXES = [[0.2, 0.3, 0.2, 0.4], [0.75, 0.75, 0.5, 0.5], [0.125, 0.125, 0.25, 0.25]]
+
+
+def write(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
+    return path
+
+
+def pictures(folder, stems=OBJECTS, size=SIZE):
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for stem in stems:
+        Image.new("RGB", size, "grey").save(f"{folder}/{stem}.jpg")
+
+
+def texts(folder):
+    boxes = iter(BOXES)
+    for stem, objects in OBJECTS.items():
+        write(f"{folder}/{stem}.txt", "".join("{} {} {} {} {}\n".format(row[0], *next(boxes)) for row in objects))
+
+
+def xml(objects, size=SIZE, difficult=()):
+    lines = ["<annotation>", "<size><width>{}</width><height>{}</height></size>".format(*size)]
+    for at, (name, *box) in enumerate(objects):
+        corners = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>".format(*box)
+        flag = f"<difficult>{int(at in difficult)}</difficult>"
+        part = "<part><name>ear</name><bndbox><xmin>1</xmin></bndbox></part>"
+        lines.append(f"<object>{part}<name>{name}</name>{flag}<bndbox>{corners}</bndbox></object>")
+    return "\n".join([*lines, "</annotation>"])
+
+
+def xmls(folder):
+    for stem, objects in OBJECTS.items():
+        write(f"{folder}/{stem}.xml", xml([(NAMES[number], *box) for number, *box in objects]))
+
+
+def coco():
+    rows = [(image, *row) for image, objects in enumerate(OBJECTS.values()) for row in objects]
+    return {
+        "images": [
+            {"id": at, "file_name": f"{stem}.jpg", "width": 200, "height": 100} for at, stem in enumerate(OBJECTS)
+        ][::-1],
+        "categories": [{"id": 17, "name": NAMES[1]}, {"id": 3, "name": NAMES[0]}],
+        "annotations": [
+            {"image_id": image, "category_id": (3, 17)[number], "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            for image, number, x1, y1, x2, y2 in rows
+        ],
+    }
+
+
+def write_coco(path, content=None):
+    return write(path, json.dumps(content or coco()))
+
+
+def plain(folder="set"):
+    """images/, labels/ and classes.names."""
+    pictures(f"{folder}/images")
+    texts(f"{folder}/labels")
+    write(f"{folder}/classes.names", "\n".join(NAMES))
+    return Path(folder)
+
+
+def assert_is_the_dataset(labels):
+    assert [path.name for path in labels.images] == ["a.jpg", "b.jpg", "c.jpg"]
+    assert all(path.is_file() for path in labels.images)
+    assert (labels.image_id.tolist(), labels.class_id.tolist(), labels.names) == ([0, 0, 1], [0, 1, 1], NAMES)
+    np.testing.assert_allclose(labels.box, BOXES, atol=1e-12)

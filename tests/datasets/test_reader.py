@@ -1,0 +1,274 @@
+"""Every form of dataset, as people keep them."""
+
+import pytest
+
+from darkparse.datasets.reader import read_dataset
+from darkparse.errors import DarkparseWarning, DatasetError
+from tests.datasets.forms import (
+    NAMES,
+    assert_is_the_dataset,
+    coco,
+    pictures,
+    plain,
+    texts,
+    write,
+    write_coco,
+    xml,
+    xmls,
+)
+
+pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error")]
+
+
+def labels_of(path, names=NAMES, split="valid"):
+    return read_dataset(path).labels(split, names)
+
+
+def refusal(path, names=NAMES):
+    with pytest.raises(DatasetError) as error:
+        labels_of(path, names)
+    assert "\n" not in str(error.value)
+    return str(error.value).replace("\\", "/")
+
+
+@pytest.mark.parametrize(
+    ("images", "labeller", "labels", "given"),
+    [
+        ("set", texts, "set", "set"),
+        ("set", xmls, "set", "set"),
+        ("set/images", texts, "set/labels", "set"),
+        ("set/images", texts, "set/labels", "set/images"),
+        ("set/photos", texts, "set/labels", "set/photos"),
+        ("set/JPEGImages", xmls, "set/Annotations", "set"),
+        ("set/images/val2017", texts, "set/labels/val2017", "set"),
+        ("set/valid/images", texts, "set/valid/labels", "set"),
+        ("images/set/images", texts, "images/set/labels", "images/set"),
+        (".", texts, ".", "."),
+    ],
+)
+def test_folders(images, labeller, labels, given):
+    pictures(images)
+    labeller(labels)
+    write(f"{images}/._a.jpg", "left by macOS")
+    pictures(images, ["a.detections"])
+    assert_is_the_dataset(labels_of(given))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "images/{}.jpg\n",
+        "./images/{}.jpg\r\n",
+        "set/images/{}.jpg\n\n",
+        "{}.jpg\r",
+        "{}\n",
+        "images\\{}.JPG  \r\n",
+        '"C:\\Users\\me\\set\\images\\{}.jpg",\r\n',
+        "/content/darknet/data/images/{}.jpg\n# a note\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_lists(line, encoding):
+    plain()
+    assert_is_the_dataset(labels_of(write("set/list.txt", "".join(map(line.format, "abc")).encode(encoding)), None))
+
+
+def test_a_missing_picture_is_not_taken_from_another_folder():
+    plain()
+    write("set/list.txt", "images/a.jpg\nother/b.jpg\n")
+    assert "list.txt:2: there is no picture other/b.jpg" in refusal("set/list.txt")
+
+
+def test_a_data_file_from_darknets_folder_read_from_elsewhere():
+    pictures("darknet/data/obj")
+    texts("darknet/data/obj")
+    write("darknet/data/my.names", "cat\r\nhot dog\r\n")
+    write("darknet/data/test.txt", "".join(f"data/obj/{stem}.jpg\n" for stem in "abc"))
+    path = write("darknet/cfg/obj.data", "classes= 2\ntrain = gone.txt\nvalid = data\\test.txt\nnames = data/my.names")
+    assert_is_the_dataset(labels_of(path, None))
+    with pytest.raises(DatasetError, match=r"obj.data:2: there is no gone.txt"):
+        labels_of(path, split="train")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "path: ../set\nval: images\nnames:\n  1: hot dog\n  0: cat\ndownload: exit 1",
+        "val: [../set/images]\nnc: 2\nnames: ['cat', 'hot dog']",
+        "path: D:\\old\\set\ntrain: images\nval: images\ntest:\nnames: [cat, hot dog]",
+    ],
+)
+def test_yaml(text):
+    plain()
+    assert_is_the_dataset(labels_of(write("cfg/data.yaml", text), None))
+
+
+def test_a_missing_split_is_not_taken_from_any_folder_called_images():
+    plain(".")
+    assert "data.yaml:1: there is no valid/images" in refusal(write("data.yaml", "val: valid/images"))
+
+
+def test_yaml_names_stay_text():
+    assert read_dataset(write("data.yaml", "val: x\nnames: [no, 010, null]")).names == ("no", "010", "null")
+
+
+@pytest.mark.parametrize(
+    ("images", "file", "given"),
+    [
+        ("set/val2017", "set/annotations/instances_val2017.json", "set/annotations/instances_val2017.json"),
+        ("set/val2017", "set/annotations/instances_val2017.json", "set"),
+        ("set/images", "set/result.json", "set/result.json"),
+        ("set/valid", "set/valid/_annotations.coco.json", "set"),
+    ],
+)
+def test_coco(images, file, given):
+    pictures(images)
+    write_coco(file)
+    assert read_dataset(given).names == NAMES
+    assert_is_the_dataset(labels_of(given, None))
+
+
+def test_splits():
+    plain()
+    assert not read_dataset("set").has("valid")
+    write("set/train.txt", "images/a.jpg")
+    with pytest.warns(DarkparseWarning, match="no valid split"):
+        assert read_dataset("set").split_for("valid") == "train"
+    assert "has no valid split" in refusal("set")
+    write("set/test.txt", "images/c.jpg")
+    write("set/val.txt", "images/b.jpg")
+    assert [labels_of("set", split=split).images[0].stem for split in ("train", "valid")] == ["a", "b"]
+
+
+def test_vocs_own_split_lists():
+    pictures("voc/JPEGImages", "abcd")
+    xmls("voc/Annotations")
+    write("voc/ImageSets/Main/val.txt", "a\nb\nc\n")
+    assert_is_the_dataset(labels_of("voc"))
+    assert_is_the_dataset(labels_of("voc/ImageSets/Main/val.txt"))
+
+
+def test_text_wins_over_xml_and_two_texts_must_agree():
+    plain()
+    write("set/images/a.xml", xml([("cat", 1, 1, 9, 9)]))
+    texts("set/images")
+    assert_is_the_dataset(labels_of("set"))
+    write("set/images/b.txt", "0 .5 .5 .1 .1")
+    assert "both label b.jpg, and differ" in refusal("set")
+
+
+def test_difficult_and_crowd_boxes_are_marked():
+    pictures("set")
+    xmls("set")
+    write("set/b.xml", xml([("cat", 0, 0, 50, 25)], size=(0, 0), difficult=[0]))
+    labels = labels_of("set")
+    assert (labels.ignored.tolist(), labels.crowd.any()) == ([False, False, True], False)
+    assert labels[1].box.tolist() == [[0.125, 0.125, 0.25, 0.25]]
+    content = coco()
+    content["annotations"][1]["iscrowd"] = 1
+    labels = labels_of(write_coco("set/all.json", content))
+    assert labels.ignored.tolist() == labels.crowd.tolist() == [False, True, False]
+
+
+def test_missing_labels():
+    folder = plain()
+    (folder / "labels/c.txt").unlink()
+    with pytest.warns(DarkparseWarning, match="c.jpg has no c.txt"):
+        assert_is_the_dataset(labels_of("set"))
+    (folder / "labels/b.txt").unlink()
+    message = refusal(write("set/list.txt", "a.jpg\nb.jpg\nc.jpg"))
+    assert message.startswith("set/list.txt:2: b.jpg has no b.txt")
+    assert "2 of 3 pictures" in message
+
+
+def test_classes_are_matched_by_name():
+    plain()
+    labels = labels_of("set", ["bird", "Hot_Dog", "CAT"])
+    assert (labels.class_id.tolist(), labels.names) == ([2, 1, 1], ("bird", "Hot_Dog", "CAT"))
+    assert_is_the_dataset(labels_of("set", ["0", "1"]))
+    with pytest.warns(DarkparseWarning, match="2 labels are left out.*hot dog"):
+        assert labels_of("set", ["cat"]).class_id.tolist() == [0]
+    write("set/classes.names", "couch\ntv")
+    assert labels_of("set", ["tvmonitor", "sofa"]).class_id.tolist() == [1, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["hot dogs", "bird", "cat"], "a.txt:2: the model has no class 'hot dog'. If that is its 'hot dogs'"),
+        (["cat", "sausage"], "If that is its 'sausage'"),
+        (["car"], "a.txt:1: the model has no class 'cat'. Its classes are car"),
+        (["0", "1", "2"], "cannot be paired"),
+    ],
+)
+def test_classes_that_cannot_be_matched(names, expected):
+    assert expected in refusal(plain(), names)
+
+
+def test_xml_names_are_not_paired_with_numbers_by_guessing():
+    pictures("set")
+    xmls("set")
+    assert "cannot be paired" in refusal("set", ["0", "1"])
+    write("set/classes.txt", "cat")
+    assert "a.xml:4: the class 'hot dog' is not in set/classes.txt" in refusal("set")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "expected"),
+    [
+        ("x.data", "classes=2", "x.data:1: there is no train= or valid="),
+        ("x.data", "valid=v.txt\nnames=gone.names", "x.data:2: the names file gone.names is missing"),
+        ("x.txt", "\n\n", "x.txt:1: this list is empty"),
+        ("x.txt", "<!DOCTYPE html>", "a web page"),
+        ("x.weights", bytes(4) + b"\2" + bytes(40), "is not a dataset"),
+        ("x.yaml", "val: a\n\tnames: b", "x.yaml:2: this is not valid YAML"),
+        ("x.yaml", "val: a\nnames: {1: cat}", "x.yaml:2: names must be"),
+        ("x.yaml", "val: {a: b}", "x.yaml:1: this must be text"),
+        ("x.yaml", "[" * 5000, "not valid YAML"),
+        ("x.json", '{\n"images": ]', "x.json:2: this is not valid JSON"),
+        ("x.json", '[{"image_id": 1}]', "a COCO dataset has lists of"),
+        ("set/a.xml", "<annotation>\n<object>", "a.xml:2: this is not valid XML"),
+        ("set/a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation/>', "entities"),
+        ("set/a.xml", "<annotations><image/></annotations>", "not in VOC's form"),
+        ("set/a.xml", xml([("cat", 1, 1, 9, 9), ("cat", 1, "", 9, 9)]), "a.xml:4: this object has no number"),
+        ("set/a.xml", xml([("cat", 400, 1, 900, 9)]), "a.xml:3: this box lies outside"),
+        ("set/a.xml", xml([("cat", 0.1, 0.1, 0.9, 0.9)]), "a.xml:3: this box is in fractions"),
+    ],
+    ids=lambda value: str(value)[:24],
+)
+def test_bad_files(name, content, expected):
+    pictures("set", "a")
+    write(name, content)
+    assert expected in refusal("set" if name.endswith(".xml") else name)
+
+
+@pytest.mark.parametrize("change", [{"image_id": 9}, {"category_id": 4}, {"bbox": [1, 2]}, {"bbox": [1, 2, -3, 4]}])
+def test_a_bad_coco_annotation_is_named(change):
+    pictures(".")
+    content = coco()
+    content["annotations"][1] |= change
+    assert refusal(write_coco("x.json", content)).startswith("x.json: annotations[1]")
+
+
+def test_one_folder_a_class():
+    for folder in ("train/cat", "train/hot dog", "val/hot dog"):
+        pictures(f"set/{folder}", "a")
+    dataset = read_dataset("set")
+    found = dataset.classes("train")
+    assert (found.names, found.class_id.tolist()) == (NAMES, [0, 1])
+    assert dataset.classes("valid", NAMES).class_id.tolist() == [1]
+    assert dataset.classes("train", NAMES[::-1]).class_id.tolist() == [1, 0]
+
+
+def test_a_class_called_train_is_not_a_split():
+    for name in ("bus", "train"):
+        pictures(f"set/{name}", "a")
+    assert read_dataset("set").classes("train").names == ("bus", "train")
+
+
+def test_classes_in_file_names():
+    pictures("set", ["1_cat", "2_cattle", "3_hot_dog", "4_dog"])
+    assert read_dataset("set").classes("valid", ["cat", "cattle", "dog", "hot_dog"]).class_id.tolist() == [0, 1, 3, 2]
+    pictures("set", ["5_cat_dog"])
+    with pytest.raises(DatasetError, match="several classes"):
+        read_dataset("set").classes("valid", ["cat", "cattle", "dog", "hot_dog"])
