@@ -70,7 +70,6 @@ def _failure(device: str) -> str | None:
     graph.output(graph.input("x", (1, 8, 3, 3)).op("Conv", ones), "y", (1, 8, 1, 1))
     try:
         _load_libraries(device)
-        onnxruntime.set_default_logger_severity(SILENT)  # a failure is reported once, by darkparse
         Session(graph, device, 1, allow_cpu=False).run({"x": ones[:1]})
     except (DeviceError, ModelError) as error:
         cause = str(error).rstrip(".").rpartition("this model: ")[2]
@@ -79,6 +78,10 @@ def _failure(device: str) -> str | None:
 
 
 def _load_libraries(device: str) -> None:
+    is_nvidia = device in ("cuda", "tensorrt")
+    if is_nvidia and device in _installed():
+        _load_nvidia_driver()
+    onnxruntime.set_default_logger_severity(SILENT)  # a failure is reported once, by darkparse
     if device == "webgpu" and device not in _installed():
         try:
             plugin = import_module("onnxruntime_ep_webgpu")
@@ -89,8 +92,7 @@ def _load_libraries(device: str) -> None:
             raise DeviceError(f"its plug-in cannot be loaded ({' '.join(str(cause).split())})") from None
     elif device not in _installed():
         raise DeviceError("this onnxruntime was built without it")
-    if device in ("cuda", "tensorrt"):
-        _load_nvidia_driver()
+    if is_nvidia:
         with redirect_stdout(io.StringIO()):  # it prints what it cannot find
             onnxruntime.preload_dlls()  # those of the cuda extra are not on the library path
     if device == "tensorrt":

@@ -14,6 +14,7 @@ from darkparse.errors import DarkparseError, DeviceError, ModelError
 from darkparse.graph.builder import Graph
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime.cache import cached_files, key_of
+from darkparse.runtime.passes.pad_channels import pad_channels
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -42,6 +43,8 @@ class Session:
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(not allow_cpu)))
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if device == "webgpu":
+            graph = pad_channels(graph)
         self._lent = _lend_constants(graph, options) if device == "cpu" else {}
         model = to_proto(graph, external=self._lent).SerializeToString()
         with _explained("load"):
@@ -133,11 +136,3 @@ def _explained(action: str) -> Iterator[None]:
     except Exception as cause:  # onnxruntime's errors share no base class
         text = _CODES_AND_PLACES.sub("", " ".join(str(cause).split()))
         raise ModelError(f"onnxruntime cannot {action} this model: {text}") from None
-
-
-def __getattr__(name: str) -> Any:
-    if name != "Runner":
-        raise AttributeError(name)
-    from darkparse.runtime.runner import Runner
-
-    return Runner

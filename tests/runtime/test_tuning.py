@@ -16,6 +16,7 @@ from darkparse.runtime import tuning
 from darkparse.runtime.passes import block_channels
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, best_tile, transforms
+from darkparse.runtime.passes.pad_channels import pad_channels
 from darkparse.runtime.tuning import tune
 
 needs_blocks = pytest.mark.skipif(not block_size(), reason="this CPU has no blocked kernels")
@@ -136,6 +137,14 @@ def test_any_chain_of_layers(shape, channels, steps, tile, stride):
     for step in steps:
         values.append(STEPS[step](values[-1], channels))
     check(values[-1], shape, values[len(values) // 2], tile=tile)
+
+
+def test_padding_channels_changes_no_answer():
+    graph, x = Graph(), np.random.default_rng(0).normal(size=(2, 3, 5, 5)).astype(np.float32)
+    graph.output(conv(conv(conv(graph.input("x", x.shape), 3, 18), 18, 18, group=3), 18, 8), "y")
+    padded = pad_channels(graph)
+    assert [node.op for node in padded.nodes].count("Pad") == 4
+    np.testing.assert_allclose(run(padded, x, True), run(graph, x, False), atol=1e-5)
 
 
 def test_mish_holds_far_from_zero():

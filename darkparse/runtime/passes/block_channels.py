@@ -15,7 +15,8 @@ from darkparse.graph.builder import Graph, Node
 from darkparse.runtime.passes.blocked import direct, winograd
 from darkparse.runtime.passes.blocked.maps import Floats, Map, block_size, blocked_op, whole_blocks
 from darkparse.runtime.passes.blocked.tiles import Layer, best_tile
-from darkparse.runtime.passes.editing import Edit, static_shapes
+from darkparse.runtime.passes.editing import Edit
+from darkparse.runtime.passes.shapes import static_shapes
 
 _DEFAULTS = {"pads": 0, "strides": 1, "dilations": 1, "group": 1, "ceil_mode": 0, "storage_order": 0}
 _MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one is put in order at once

@@ -1,13 +1,9 @@
 """What every pass needs in order to read one graph and write another."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from darkparse.graph.builder import Graph, Node, Port, Value
-from darkparse.runtime.session import Session
-
-Shape = tuple[int, ...]
+from darkparse.graph.builder import Graph, Node, Value
 
 
 class Edit:
@@ -44,8 +40,8 @@ class Edit:
             if self.readers(name) == [node]:
                 del self.old.constants[name], self.new.constants[name]
 
-    def pending(self) -> "filter[Node]":
-        return filter(lambda node: id(node) not in self._absorbed, self.old.nodes)
+    def pending(self) -> Iterator[Node]:
+        return (node for node in self.old.nodes if id(node) not in self._absorbed)
 
     def keep(self, node: Node) -> None:
         self.new.nodes.append(node)
@@ -60,18 +56,3 @@ class Edit:
     def finish(self) -> Graph:
         """The new graph, without whatever it no longer needs."""
         return self.new.cut(self.new.inputs, self.new.outputs)
-
-
-def static_shapes(graph: Graph) -> dict[str, Shape]:
-    """The shape of each tensor whose dimensions are all known, as onnxruntime infers it."""
-    weights = {name: array for name, array in graph.constants.items() if array.dtype == np.float32 and array.size > 16}
-    outline = replace(
-        graph,
-        inputs=[*graph.inputs, *(Port(name, array.shape) for name, array in weights.items())],
-        outputs=[Port(name, dtype=np.void) for node in graph.nodes for name in node.outputs if name],
-        constants={name: array for name, array in graph.constants.items() if name not in weights},
-    )
-    shapes = Session(outline, "cpu", 1, optimise=False).output_shapes()
-    shapes |= {port.name: list(port.shape or ()) for port in graph.inputs}
-    known = {name: tuple(size for size in shape if isinstance(size, int)) for name, shape in shapes.items()}
-    return {name: shape for name, shape in known.items() if len(shape) == len(shapes[name]) and all(shape)}

@@ -1,0 +1,24 @@
+"""A dense convolution's input gets zero channels up to a multiple of four.
+
+This is for right answers, not speed: WebGPU's kernel reads other multiples of three in threes, and miscomputes them
+(https://github.com/microsoft/onnxruntime/issues/29651).
+"""
+
+from darkparse.graph.builder import Graph
+from darkparse.runtime.passes.editing import Edit
+
+
+def pad_channels(graph: Graph) -> Graph:
+    edit = Edit(graph)
+    stored = {node.outputs[0]: node.inputs[0] for node in graph.nodes if node.op == "DequantizeLinear"}
+    for node in edit.pending():
+        dense = node.op == "Conv" and node.attributes.get("group", 1) == 1
+        weights = graph.constants.get(stored.get(node.inputs[1], node.inputs[1])) if dense else None
+        if weights is None or weights.shape[1] % 3 or weights.shape[1] % 4 == 0:
+            edit.keep(node)
+            continue
+        x, kernel, *bias = map(edit.value, node.inputs)
+        pads = [0, 0, 0, 0, 0, -weights.shape[1] % 4, 0, 0]
+        x.op("Pad", pads).op("Conv", kernel.op("Pad", pads), *bias, **node.attributes)
+        edit.name_last(node.outputs[0])
+    return edit.finish()
