@@ -51,7 +51,7 @@ def test_a_bad_line_is_named(here, line, expected):
         read_dataset("set").labels("valid", NAMES)
 
 
-@pytest.mark.parametrize(("line", "form"), [("0 .5 .6 .9 .9\n", "x1 y1 x2 y2"), ("0 .1 0 .05 .9\n", "left, top")])
+@pytest.mark.parametrize(("line", "form"), [("0 .5 .7 .9 .9\n", "x1 y1 x2 y2"), ("0 .1 0 .05 .9\n", "left, top")])
 def test_corners_are_not_taken_for_centres(here, line, form):
     plain()
     for stem in "ab":
