@@ -1,0 +1,116 @@
+"""Mini-batches, made in the background. Each depends on the seed and its own number alone, so a run can be resumed."""
+
+from collections import deque
+from collections.abc import Callable, Generator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache
+from itertools import count, islice
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import default_rng
+from numpy.typing import NDArray
+
+from darkparse.darknet.network import Network
+from darkparse.detection.nms import Floats, corners
+from darkparse.errors import ModelError
+from darkparse.sources.images import read_image
+from darkparse.sources.opencv import cv2
+from darkparse.training.augment import Augmenter, Scene, Size, mosaic
+from darkparse.training.losses.matching import Truths
+from darkparse.training.recipe import SIZE_PERIOD, Recipe, training_sizes
+
+CACHE_BYTES = 2**30  # of decoded pictures
+
+_OVERSIZE = 2  # pictures are kept at up to this many times the largest input, which leaves detail for any crop
+_ORDER, _SIZE, _PICTURE = range(3)  # separate random streams
+
+
+class Example(NamedTuple):
+    """`box` is centres and sizes as fractions. A classifier's picture has one box, which is never looked at."""
+
+    image: Path
+    box: Floats
+    class_id: NDArray[np.int64]
+
+
+class Batch(NamedTuple):
+    images: NDArray[np.float32]
+    truths: Truths
+
+
+class Batches:
+    def __init__(self, network: Network, recipe: Recipe, examples: Sequence[Example], seed: int) -> None:
+        if network.input.channels not in (1, 3):
+            raise ModelError(f"{network.source} has channels={network.input.channels}, but training needs 1 or 3.")
+        self._network, self._recipe, self._examples, self._seed = network, recipe, examples, seed
+        self._augment, self.sizes = Augmenter(network), training_sizes(network)
+        self._order: Callable[[int], NDArray[np.int64]] = lru_cache(4)(
+            lambda epoch: default_rng([seed, _ORDER, epoch]).permutation(len(examples))
+        )
+        self._cache: dict[int, tuple[Scene, tuple[float, ...]]] = {}
+        self._cached_bytes = 0
+
+    def size_at(self, iteration: int) -> Size:
+        """Iterations count from 1."""
+        return self.sizes[default_rng([self._seed, _SIZE, (iteration - 1) // SIZE_PERIOD]).integers(len(self.sizes))]
+
+    def stream(self, done: int, workers: int) -> Generator[Batch, None, None]:
+        """The mini-batches of every iteration after the first `done`."""
+        pool = ThreadPoolExecutor(workers, "darkparse-loader")
+        futures = (pool.submit(self.make, number) for number in count(done * self._recipe.subdivisions))
+        try:
+            ahead = deque(islice(futures, workers))
+            while True:
+                batch = ahead.popleft().result()
+                ahead.append(next(futures))
+                yield batch
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def make(self, number: int) -> Batch:
+        pictures, size = self._recipe.mini_batch, self.size_at(number // self._recipe.subdivisions + 1)
+        images = np.empty((pictures, self._network.input.channels, size[1], size[0]), np.float32)
+        parts = []
+        for slot, planes in enumerate(images):
+            scene = self._scene(number * pictures + slot, size)
+            for plane, pixels in zip(planes, cv2.split(scene.pixels), strict=True):
+                np.multiply(pixels, np.float32(1 / 255), out=plane)
+            parts.append(self._truths(slot, scene, size))
+        return Batch(images, Truths(*map(np.concatenate, zip(*parts, strict=True))))
+
+    def _scene(self, position: int, size: Size) -> Scene:
+        """Each epoch shows every picture once, in a new order."""
+        random = default_rng([self._seed, _PICTURE, position])
+        epoch, place = divmod(position, len(self._examples))
+        chosen = [self._order(epoch)[place]]
+        if self._augment.mosaic and random.random() < 0.5:
+            chosen += list(random.integers(len(self._examples), size=3))
+        scenes = [self._augment(*self._stored(int(index)), size, random) for index in chosen]
+        scene = mosaic(scenes, random) if len(scenes) > 1 else scenes[0]
+        order = random.permutation(len(scene.class_id))  # of two objects on one predictor, the later is learnt
+        return Scene(scene.pixels, scene.corners[order], scene.class_id[order])
+
+    def _truths(self, slot: int, scene: Scene, size: Size) -> Truths:
+        low, high = np.hsplit(scene.corners.clip(0, 1), 2)
+        kept = ((high - low) * size >= 1).all(1) | (not self._network.heads)
+        box = np.hstack([(low + high) / 2, high - low])[kept].astype(np.float32)
+        return Truths(np.full(len(box), slot), box, scene.class_id[kept])
+
+    def _stored(self, index: int) -> tuple[Scene, tuple[float, ...]]:
+        """A picture and its mean colour."""
+        if index in self._cache:
+            return self._cache[index]
+        example = self._examples[index]
+        pixels = read_image(example.image)
+        if (shrink := _OVERSIZE * max(np.divide(self.sizes[-1], pixels.shape[1::-1]))) < 1:
+            pixels = cv2.resize(pixels, None, fx=shrink, fy=shrink)
+        if pixels.ndim == 2:
+            pixels = cv2.cvtColor(pixels, cv2.COLOR_GRAY2BGR)
+        pixels = cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB if self._network.input.channels == 3 else cv2.COLOR_BGR2GRAY)
+        stored = Scene(pixels, corners(example.box), example.class_id), cv2.mean(pixels)
+        if self._cached_bytes + pixels.nbytes <= CACHE_BYTES:
+            self._cache[index] = stored
+            self._cached_bytes += pixels.nbytes
+        return stored

@@ -1,0 +1,103 @@
+"""A run's whole state in one file: a ZIP of plain .npy arrays, one of which is JSON. Nothing in it is pickled."""
+
+import json
+import zipfile
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from darkparse.darknet.network import Network
+from darkparse.darknet.weights import Weights
+from darkparse.errors import WeightsError
+from darkparse.files import atomic_path
+from darkparse.training.graph import Slot
+from darkparse.training.trainer import State
+
+FORMAT_VERSION = 1
+
+
+class Record(NamedTuple):
+    """One iteration. `score` is the validation mAP@0.5, or a classifier's top-1 accuracy, where it was measured."""
+
+    iteration: int
+    loss: float
+    rate: float
+    width: int
+    height: int
+    seconds: float
+    score: float | None = None
+
+
+@dataclass
+class Setup:
+    """What a run was started with, which `--resume` holds it to."""
+
+    settings: str
+    """A digest of the cfg's settings."""
+    examples: str
+    """A digest of the training labels."""
+    iterations: int
+    engine: str
+
+
+@dataclass
+class Checkpoint:
+    setup: Setup
+    state: State
+    history: list[Record] = field(default_factory=list)
+
+    @property
+    def best(self) -> Record | None:
+        """The latest of the iterations with the highest score."""
+        scored = [record for record in reversed(self.history) if record.score is not None]
+        return max(scored, key=lambda record: record.score or 0, default=None)
+
+
+def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
+    state = checkpoint.state
+    facts = {"format": FORMAT_VERSION, "setup": asdict(checkpoint.setup)}
+    facts |= {name: getattr(state, name) for name in ("seed", "freeze", "fresh", "iteration")}
+    arrays: dict[str, Any] = {
+        "facts": np.frombuffer(json.dumps(facts).encode(), np.uint8),
+        "history": np.array(checkpoint.history, np.float64).reshape(-1, len(Record._fields)),
+        **{f"velocity/{layer}/{name}": array for (layer, name), array in state.velocity.items()},
+    }
+    for layer, stored in enumerate(state.weights.layers):
+        arrays |= {f"weights/{layer}/{name}": array for name, array in stored.items()}
+    with atomic_path(path) as temporary:
+        np.savez(temporary, **arrays)
+
+
+def read_checkpoint(path: Path, network: Network, settings: str) -> Checkpoint:
+    """`settings` is the digest of the network's cfg, which must be the one that the run was started with."""
+    try:
+        with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
+            facts = json.loads(archive["facts"].tobytes())
+            if facts["format"] > FORMAT_VERSION:
+                raise WeightsError(f"{path} was written by a newer darkparse. Upgrade to resume it.")
+            if facts["setup"]["settings"] != settings:
+                raise WeightsError(
+                    f"{path} was trained with other settings than {network.source} has now. Resume with the cfg in "
+                    "its folder, or start a new run with --weights from its last weights."
+                )
+            return _restored(archive, facts, network)
+    except (ValueError, KeyError, TypeError, EOFError, zipfile.BadZipFile):
+        raise WeightsError(f"{path} is damaged. Start a new run with --weights from its last weights.") from None
+
+
+def _restored(archive: Any, facts: dict[str, Any], network: Network) -> Checkpoint:
+    state = State(
+        Weights([{} for _ in network.layers]), facts["seed"], facts["freeze"], facts["fresh"], facts["iteration"]
+    )
+    for placed in network.layers:
+        for name, shape in placed.stored.items():
+            state.weights.layers[placed.index][name] = archive[f"weights/{placed.index}/{name}"].reshape(shape)
+            if (key := f"velocity/{placed.index}/{name}") in archive:
+                state.velocity[Slot(placed.index, name)] = archive[key]
+    history = [
+        Record(int(iteration), loss, rate, int(width), int(height), seconds, None if np.isnan(score) else score)
+        for iteration, loss, rate, width, height, seconds, score in archive["history"].tolist()
+    ]
+    return Checkpoint(Setup(**facts["setup"]), state, history)

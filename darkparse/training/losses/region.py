@@ -1,0 +1,70 @@
+"""YOLOv2's loss: squared errors on boxes and objectness, and cross-entropy on classes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from darkparse.darknet.layers.base import Shape
+from darkparse.darknet.layers.heads import Region
+from darkparse.darknet.network import PlacedLayer
+from darkparse.detection import formulas
+from darkparse.detection.nms import Floats
+from darkparse.detection.ops import ARRAYS
+from darkparse.training.losses.matching import Predictors, Truths, last_of_each
+from darkparse.training.losses.overlap import paired_iou
+
+PRIOR_IMAGES = 12800
+"""Until this many pictures have been seen, every box is pulled towards its anchor."""
+
+_PRIOR_SCALE = 0.01
+
+
+@dataclass(frozen=True)
+class _Keys:
+    object_scale: float = 1.0
+    noobject_scale: float = 1.0
+    class_scale: float = 1.0
+    coord_scale: float = 1.0
+    thresh: float = 0.5
+    bias_match: bool = False
+    rescore: bool = False
+
+
+class RegionLoss:
+    def __init__(self, placed: PlacedLayer, picture: Shape) -> None:
+        assert isinstance(placed.layer, Region)
+        self._head, self._placed, self._picture, self._keys = placed.layer, placed, picture, placed.section.read(_Keys)
+
+    def __call__(self, output: Floats, truths: Truths, seen: int) -> Floats:
+        keys, found = self._keys, Predictors(self._head, self._placed, self._picture, output)
+        offset, objectness = ARRAYS.sigmoid(found.t[:, :2]), found.objectness
+        delta = np.zeros_like(found.t)
+        # A predictor that has no truth of its own is taught "no object", unless its box already fits one well.
+        delta[:, 4] = -keys.noobject_scale * objectness * (found.best_overlaps(truths) <= keys.thresh)
+        if seen < PRIOR_IMAGES:
+            delta[:, :2], delta[:, 2:4] = _PRIOR_SCALE * (0.5 - offset), -_PRIOR_SCALE * found.t[:, 2:4]
+        if len(truths.box):
+            self._assign(found, truths, offset, delta)
+        delta[:, :2] *= offset * (1 - offset)
+        delta[:, 4] *= objectness * (1 - objectness)
+        return found.as_output(delta)
+
+    def _assign(self, found: Predictors, truths: Truths, offset: Floats, delta: Floats) -> None:
+        """Each truth goes to the cell of its centre, and there to the anchor with the most similar shape."""
+        keys, (cell, true_offset) = self._keys, found.cell_of(truths.box)
+        rivals = cell[:, None] + np.arange(self._head.num) * found.cells
+        anchors = (found.grid.anchor / found.grid.cells).T
+        sizes = anchors[rivals] if keys.bias_match else found.boxes[truths.image[:, None], rivals, 2:]
+        centred = np.concatenate([np.broadcast_to(truths.box[:, None, :2], sizes.shape), sizes], 2)
+        chosen = cell + paired_iou(centred, truths.box[:, None]).argmax(1) * found.cells
+
+        kept = last_of_each(truths.image, chosen)
+        image, box, class_id, chosen = truths.image[kept], truths.box[kept], truths.class_id[kept], chosen[kept]
+        t = found.t[image, :, chosen]
+        weight = keys.coord_scale * (2 - box[:, 2:3] * box[:, 3:4])  # small boxes count for more
+        delta[image, :2, chosen] = weight * (true_offset[kept] - offset[image, :, chosen])
+        delta[image, 2:4, chosen] = weight * (np.log(box[:, 2:] / anchors[chosen]) - t[:, 2:4])
+        target = paired_iou(found.boxes[image, chosen], box) if keys.rescore else 1
+        delta[image, 4, chosen] = keys.object_scale * (target - found.objectness[image, chosen])
+        wanted = class_id[:, None] == np.arange(self._head.classes)
+        delta[image, 5:, chosen] = keys.class_scale * (wanted - formulas.class_factors(ARRAYS, self._head, t))

@@ -1,0 +1,123 @@
+"""One iteration: forward and backward over each mini-batch, then Darknet's momentum SGD."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.darknet.network import Network
+from darkparse.darknet.weights import Arrays, Weights
+from darkparse.errors import ModelError
+from darkparse.graph.body import INPUT_NAME
+from darkparse.training.batches import Batch
+from darkparse.training.engines import Engine
+from darkparse.training.graph import Slot, build_training_graph
+from darkparse.training.losses import losses_of
+from darkparse.training.recipe import Recipe, frozen_layers
+
+ROLLING_MOMENTUM = 0.01
+
+_CHUNK = 1 << 15  # values updated at a time, so that every pass over them but the first stays in the cache
+_DROPOUT = 3  # a random stream beside those of the batches
+
+
+class Diverged(ModelError):
+    """A step gave NaN or infinity."""
+
+
+@dataclass
+class State:
+    """All that the next iteration depends on."""
+
+    weights: Weights
+    seed: int = 0
+    freeze: int = 0
+    fresh: list[int] = field(default_factory=list)
+    """The layers that started out random."""
+    iteration: int = 0
+    velocity: dict[Slot, NDArray[np.float32]] = field(default_factory=dict)
+
+
+class Trainer:
+    """Changes `state` in place."""
+
+    def __init__(self, network: Network, recipe: Recipe, state: State, engine: Engine) -> None:
+        self._network, self._recipe, self._state, self._engine = network, recipe, state, engine
+        self._rate_factors = [placed.section.get("learning_rate", float, 1.0) for placed in network.layers]
+        self._loaded: tuple[tuple[int, int], int] | None = None
+
+    def prepare(self, size: tuple[int, int]) -> None:
+        """Make the engine ready for the next iteration at this input size."""
+        frozen = max(self._state.freeze, frozen_layers(self._network, self._state.iteration + 1))
+        if self._loaded != (size, frozen):
+            network = self._network.resized(size)
+            self._losses = losses_of(network)
+            heads, pictures = list(self._losses), self._recipe.mini_batch
+            self._graph = build_training_graph(network, self._state.weights, heads, pictures, frozen)
+            if not self._graph.parameters:
+                raise ModelError(
+                    f"With {frozen} layers frozen, {network.source} has nothing left to train. Freeze fewer."
+                )
+            self._engine.load(self._graph)
+            self._loaded = size, frozen
+
+    def step(self, batches: Iterable[Batch]) -> float:
+        """Learn from one iteration's mini-batches. Returns Darknet's loss: the squared delta, a picture and head."""
+        state, recipe, loss = self._state, self._recipe, 0.0
+        total: Arrays = {}
+        for number, batch in enumerate(batches, state.iteration * recipe.subdivisions + 1):
+            with np.errstate(all="ignore"):  # what overflows is caught below
+                cost, gradients = self.gradients(batch, number)
+            loss += cost / recipe.images
+            total = (
+                {name: np.add(total[name], part, out=part) for name, part in gradients.items()} if total else gradients
+            )
+        state.iteration += 1
+        with np.errstate(all="ignore"):
+            finite = [self._update(self._graph.parameters[name], gradient) for name, gradient in total.items()]
+        if not (np.isfinite(loss) and all(finite)):
+            raise Diverged(
+                f"Training diverged at iteration {state.iteration}, at a rate of {recipe.rate(state.iteration):.3g}."
+            )
+        return loss
+
+    def gradients(self, batch: Batch, number: int) -> tuple[float, Arrays]:
+        """The summed loss and minus each parameter's gradient, for the `number`th mini-batch of the run."""
+        self.prepare((batch.images.shape[3], batch.images.shape[2]))
+        graph, layers = self._graph, self._state.weights.layers
+        feeds = {INPUT_NAME: batch.images} | {name: layers[at][array] for name, (at, array) in graph.parameters.items()}
+        random = np.random.default_rng([self._state.seed, _DROPOUT, number])
+        for name, (shape, probability) in graph.masks.items():
+            feeds[name] = (random.random(shape, np.float32) >= probability) * np.float32(1 / (1 - probability))
+        outputs = self._engine.forward(feeds)
+        seen = number * self._recipe.mini_batch
+        deltas = [
+            loss(outputs[head], batch.truths, seen)
+            for head, loss in zip(graph.heads, self._losses.values(), strict=True)
+        ]
+        for name, (slot, count) in graph.statistics.items():
+            unbiased = outputs[name] * (count / max(count - 1, 1) if slot.array == "variance" else 1)
+            # A new layer has no past to keep, so its statistics are usable from the first iterations.
+            share = max(ROLLING_MOMENTUM, min(1, 10 / number) if slot.layer in self._state.fresh else 0)
+            layers[slot.layer][slot.array] += np.float32(share) * (unbiased - layers[slot.layer][slot.array])
+        cost = sum(float(np.square(delta).sum()) for delta in deltas) / len(deltas)
+        return cost, self._engine.backward(deltas)
+
+    def _update(self, slot: Slot, gradient: NDArray[np.float32]) -> bool:
+        """Returns whether the parameter is still finite."""
+        state, recipe = self._state, self._recipe
+        values, gradient = state.weights.layers[slot.layer][slot.array].reshape(-1), gradient.reshape(-1)
+        if slot not in state.velocity:
+            state.velocity[slot] = np.zeros_like(values)
+        rate = recipe.rate(state.iteration) * self._rate_factors[slot.layer] / recipe.images
+        decay = recipe.decay * recipe.images if slot.array == "kernel" else 0
+        finite = True
+        for start in range(0, len(values), _CHUNK):
+            w, v, g = (array[start : start + _CHUNK] for array in (values, state.velocity[slot], gradient))
+            v *= recipe.momentum
+            v += g
+            v -= decay * w
+            w += rate * v
+            finite &= bool(np.isfinite(w).all())
+        return finite

@@ -1,0 +1,203 @@
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import darkparse
+from darkparse.darknet.weights import read_header, read_weights
+from darkparse.errors import DarkparseError, DarkparseWarning
+from darkparse.sources.images import read_image, write_image
+from darkparse.training import loop
+from darkparse.training.trainer import Trainer
+from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, write_squares
+
+BODY = conv(16, stride=2) + POOL + conv(32) + POOL + conv(32, stride=2) + conv(32)
+RECIPE = {"learning_rate": 0.003, "burn_in": 3, "max_batches": 12, "hue": 0.02, "exposure": 1.2, "saturation": 1.2}
+CFG = (
+    net(64, 64, 8, subdivisions=2, mosaic=1, **RECIPE)
+    + BODY
+    + "[dropout]\nprobability=.1\n"
+    + HEAD
+    + REGION
+    + "random=1\n"
+)
+
+
+@pytest.fixture(scope="module")
+def squares(tmp_path_factory):
+    return write_squares(tmp_path_factory.mktemp("squares"))
+
+
+@pytest.fixture
+def cfg(here):
+    (here / "toy.cfg").write_text(CFG)
+    return here / "toy.cfg"
+
+
+@pytest.fixture
+def no_chart(monkeypatch):
+    monkeypatch.setattr("darkparse.training.folder.write_chart", lambda *_: None)
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+@pytest.mark.parametrize("head", [REGION, YOLO.format("1,2")], ids=["region", "yolo"])
+def test_it_learns_from_nothing_and_leaves_a_model(cli, here, squares, head):
+    recipe = RECIPE | {"max_batches": 250, "burn_in": 20, "policy": "steps", "steps": 200, "scales": 0.1}
+    (here / "toy.cfg").write_text(net(64, 64, 8, **recipe) + BODY + HEAD + head)
+    result = cli("train", "toy.cfg", squares, "-o", "out")
+    assert result.exit_code == 0 and not result.stdout
+    assert "250/250  loss" in result.stderr and " left  mAP@0.5 " in result.stderr
+    endings = (".cfg", ".weights", ".names", ".onnx", "_last.weights", ".checkpoint.npz", ".log.csv", ".chart.png")
+    assert set(contents(here / "out")) == {f"toy{ending}" for ending in endings}
+    assert read_header(here / "out/toy_last.weights")[0].seen == 250 * 8
+    assert read_image(here / "out/toy.chart.png").std() > 0
+    log = np.genfromtxt(here / "out/toy.log.csv", delimiter=",", names=True)
+    model = darkparse.load(here / "out/toy.onnx")
+    assert model.names == ("red", "green")
+    assert darkparse.evaluate(model, squares).map50 == pytest.approx(np.nanmax(log["map50"]), abs=1e-3)
+    assert np.nanmax(log["map50"]) > 0.9
+
+
+def test_a_classifier_learns_from_one_folder_a_class(here, no_chart):
+    random = np.random.default_rng(0)
+    for split, name, number in np.ndindex(2, 2, 6):
+        stripes = np.tile(np.arange(40) // 4 % 2 * 150, (40, 1)) + random.integers(0, 100, (40, 40))
+        path = here / "data" / ("train", "val")[split] / ("down", "level")[name] / f"{number}.png"
+        write_image(path, (stripes.T if name else stripes).astype(np.uint8))
+    recipe = {"learning_rate": 0.05, "max_batches": 40, "angle": 7, "aspect": 0.8, "exposure": 1.2}
+    layers = conv(8) + POOL + conv(16) + conv(2, 1, "linear", 0) + "[avgpool]\n[softmax]\n"
+    (here / "toy.cfg").write_text(net(32, 32, 8, channels=1, **recipe) + layers)
+    trained = darkparse.train("toy.cfg", "data")
+    assert trained.best.score == 1
+    assert darkparse.load(trained.files.onnx).classify(here / "data/val/level/0.png")[0].name == "level"
+
+
+def test_ctrl_c_saves_and_resuming_ends_with_the_same_weights(cfg, here, squares, monkeypatch, no_chart):
+    whole = darkparse.train(cfg, squares, output="whole", seed=3)
+    step = Trainer.step
+
+    def interrupted(self, batches):
+        if self._state.iteration == 4:
+            signal.raise_signal(signal.SIGINT)
+        return step(self, batches)
+
+    monkeypatch.setattr(Trainer, "step", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        darkparse.train(cfg, squares, output="parts", seed=3)
+    monkeypatch.setattr(Trainer, "step", step)
+    assert read_header(here / "parts/toy_last.weights")[0].seen == 5 * 8
+    parts = darkparse.train(cfg, squares, output="parts", resume=True)
+    assert len({(record.width, record.height) for record in whole.history}) > 1
+    assert [record.loss for record in parts.history] == [record.loss for record in whole.history]
+    assert parts.files.weights.read_bytes() == whole.files.weights.read_bytes()
+    assert (
+        darkparse.train(cfg, squares, output="other", seed=4).files.last.read_bytes() != whole.files.last.read_bytes()
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["onnxruntime", "onnxruntime-training"])
+def test_a_killed_run_resumes_to_the_same_weights(cfg, here, squares, engine):
+    command = [
+        sys.executable,
+        "-m",
+        "darkparse",
+        "train",
+        cfg,
+        squares,
+        "--iterations",
+        "260",
+        "--engine",
+        engine,
+        "-o",
+    ]
+    subprocess.run([*command, "whole"], check=True)
+    with subprocess.Popen([*command, "parts"]) as child:
+        while not (here / "parts/toy.log.csv").exists() and child.poll() is None:
+            time.sleep(0.01)
+        time.sleep(0.05)
+        child.kill()
+    assert not (here / "parts/toy.onnx").exists()
+    subprocess.run([*command, "parts", "--resume"], check=True)
+    for name in ("toy.weights", "toy_last.weights", "toy.onnx"):
+        assert (here / "parts" / name).read_bytes() == (here / "whole" / name).read_bytes()
+
+
+def test_a_used_folder_and_a_changed_run_are_refused(cli, cfg, here, squares, no_chart):
+    assert cli("train", cfg, squares, "-o", "out", "--iterations", 3).exit_code == 0
+    before = contents(here / "out")
+    (here / "b").mkdir()
+    (here / "b/toy.cfg").write_text(CFG.replace("0.003", "0.004"))
+    for words, cause in [
+        ((cfg, squares), "exists already. Continue that run with --resume"),
+        ((cfg, squares, "--overwrite", "--weights", "out/toy.weights"), "is also an input"),
+        ((cfg, squares, "--resume", "--overwrite"), "Give one of them"),
+        ((cfg, squares, "--resume", "--seed", 9), "--seed 0"),
+        ((cfg, squares, "--resume", "--iterations", 2), "at iteration 3 already"),
+        (("b/toy.cfg", squares, "--resume"), "other settings"),
+        ((cfg, write_squares(here / "fewer", 5), "--resume"), "other pictures"),
+    ]:
+        result = cli("train", *words, "-o", "out")
+        assert result.exit_code == 1 and cause in result.stderr
+        assert contents(here / "out") == before
+    assert cli("train", "out/toy.cfg", squares, "-o", "out", "--resume", "--iterations", 4).exit_code == 0
+    assert cli("train", cfg, squares, "-o", "out", "--iterations", 3, "--overwrite").exit_code == 0
+    assert contents(here / "out")["toy.weights"] == before["toy.weights"]
+
+
+def test_a_diverging_run_keeps_its_last_finite_checkpoint(cfg, here, squares, monkeypatch):
+    monkeypatch.setattr(loop, "SAVE_PERIOD", 2)
+    recipe = {"max_batches": 99, "policy": "steps", "steps": 4, "scales": 1e30}
+    cfg.write_text(net(64, 64, 4, **recipe) + BODY + HEAD + REGION)
+    with pytest.raises(DarkparseError, match=r"diverged at iteration \d+.*Lower learning_rate"):
+        darkparse.train(cfg, squares / "train", output="out")
+    assert read_weights(here / "out/toy_last.weights", loop.read_cfg(cfg)).header.seen > 0
+    with np.load(here / "out/toy.checkpoint.npz") as archive:
+        assert all(np.isfinite(archive[name]).all() for name in archive if name != "history")
+
+
+def test_frozen_layers_stay_and_stopbackward_lets_go(cfg, here, squares, no_chart):
+    start = darkparse.train(cfg, squares, output="start", iterations=3).files.weights
+    cfg.write_text(CFG.replace(conv(32), conv(32, stopbackward=5), 1))
+    network = loop.read_cfg(cfg)
+
+    def moved(**options):
+        last = darkparse.train(cfg, squares, weights=start, overwrite=True, **options).files.last
+        pairs = zip(read_weights(start, network).layers, read_weights(last, network).layers, strict=True)
+        return [at for at, (old, new) in enumerate(pairs) if any((old[name] != new[name]).any() for name in old)]
+
+    assert moved(iterations=4) == [4, 5, 7]
+    assert moved(iterations=5) == [0, 2, 4, 5, 7]
+    assert moved(iterations=5, freeze=5) == [5, 7]
+    with pytest.warns(DarkparseWarning, match="Layer 0 is frozen, but was not loaded"):
+        darkparse.train(cfg, squares, freeze=1, iterations=3, overwrite=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words", "cause"),
+    [
+        ("mosaic=1", "adam=1\nblur=1", (), "does not implement adam=1 (line 7), blur=1 (line 8)"),
+        ("max_batches=12\n", "", (), "no max_batches"),
+        ("subdivisions=2", "subdivisions=16", (), "more than batch=8"),
+        ("random=1", "jitter=0.7", (), "jitter=0.7: this must be from 0 to"),
+        ("channels=3", "channels=2", (), "needs 1 or 3"),
+        ("activation=leaky", "activation=stair", (), "Layer 0, a [convolutional], cannot be trained"),
+        (HEAD + REGION, conv(16, 1) + REGION.replace("classes=2", "classes=3"), (), "has 2 classes, but"),
+        ("", "", ("--resume",), "There is no"),
+        ("", "", ("--weights", "absent.weights"), "absent.weights: No such file"),
+        ("", "", ("--freeze", 20), "nothing left to train"),
+        ("", "", ("-o", "toy.cfg"), "is a file"),
+        ("", "", ("-o", ".", "--overwrite"), "is also an input"),
+    ],
+)
+def test_what_cannot_work_is_named_before_anything_is_written(cli, cfg, here, squares, old, new, words, cause):
+    cfg.write_text(CFG.replace(old, new, 1))
+    result = cli("train", cfg, squares, *words)
+    assert result.exit_code == 1 and cause in result.stderr.splitlines()[-1]
+    assert list(here.iterdir()) == [cfg]
