@@ -82,6 +82,9 @@ class _Worker:
 
 def _connect(address: str) -> Any:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    os.environ.setdefault("RAY_BACKEND_LOG_LEVEL", "fatal")
+    if address == "local":  # despite its name, this keeps a cluster to the loopback interface on any system
+        os.environ.setdefault("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     try:
         import ray.data
     except ImportError:
@@ -92,7 +95,7 @@ def _connect(address: str) -> Any:
         raise DeviceError(
             f"No Ray cluster answers at {address}. Give HOST:PORT, auto, or local to start one."
         ) from None
-    logging.getLogger("ray.data").disabled = True
+    logging.getLogger("ray.data").setLevel(logging.CRITICAL)
     context = ray.data.DataContext.get_current()
     context.execution_options.preserve_order, context.enable_progress_bars = True, False
     return ray

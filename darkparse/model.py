@@ -161,8 +161,6 @@ class Model:
     def prepare(self, image: ImageLike) -> tuple[Array, Placement]:
         """The first stage of `detect`: the network's [C, H, W] input, and where the picture lies in it."""
         channels = self.network.input.channels
-        if channels not in (1, 3, 4):
-            raise ModelError(f"{self.network.source} takes {channels} channels, which no picture has. Use `forward`.")
         return network_input(as_pixels(image, alpha=channels == 4), channels, self.size, self.resize)
 
     def decode(self, outputs: Sequence[Array], placement: Placement, criteria: Criteria) -> Detections:

@@ -27,7 +27,8 @@ from darkparse.sources.video import Shot
 if TYPE_CHECKING:
     from darkparse.model import Criteria, Model
 
-_In, _Out = TypeVar("_In"), TypeVar("_Out")
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
 
 _MOST_DEVICE_WORKERS = 8  # each holds up to two batches of frames
 

@@ -90,6 +90,7 @@ def command(
     run = Run(sources, options)
     mirror = Mirror.of(run.inputs)
     annotated = _annotated(run, mirror, output, by_default=layout == "table" and not no_save)
+    folder = annotated.target if annotated and annotated.mirror else None
     tune = run.plan(every, results if resume else None)
     device = options.pop("device")
     model = load_announced(**options, device="cpu" if ray else device, tune=tune)
@@ -99,8 +100,7 @@ def command(
 
     writer: Writer
     if layout == "yolo":
-        folder = results or (annotated.target if annotated and annotated.mirror else Path("labels"))
-        writer = LabelWriter(folder, mirror, overwrite)
+        writer = LabelWriter(results or folder or Path("labels"), mirror, overwrite)
         planned = writer.planned(run.left)
     else:
         writer = ResultsWriter(_format(layout, run, model.names, coco_ids), results, append=resume)
@@ -111,7 +111,7 @@ def command(
     )
     if job.crops:
         job.crops.refuse_mixing(run.inputs, model.names)
-    for made in filter(None, [crops, annotated and annotated.mirror and annotated.target]):
+    for made in filter(None, [crops, folder]):
         mark_new_folder(made, run.inputs)
 
     with ExitStack() as stack:

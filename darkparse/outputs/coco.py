@@ -81,11 +81,16 @@ def _annotated_ids(
         category_ids = list(_COCO_IDS)
     if not any(number is not None for number in category_ids):
         raise DatasetError(f"{path} has none of the model's classes. Name them as it does, with --names.")
-    image_ids = {}
+    image_ids: dict[str, Id] = {}
+    owners: dict[Id, tuple[str, ...]] = {}
     for origin in inputs:
         parts = Path(absolute(origin.location)).parts
         found = next((by_path[parts[at:]] for at in range(len(parts)) if parts[at:] in by_path), [])
         if len(found) != 1 or origin.kind != "picture":
             raise DatasetError(f"{path} lists {origin.name} {len(found)} times. Give the pictures that it describes.")
+        if (other := owners.setdefault(found[0], parts)) != parts:
+            raise DatasetError(
+                f"{Path(*other)} and {origin.name} both match image {found[0]} of {path}. Leave one out."
+            )
         image_ids[origin.location] = found[0]
     return image_ids, category_ids

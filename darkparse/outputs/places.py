@@ -63,8 +63,9 @@ def refuse_clashes(outputs: Iterable[tuple[Path, str]], inputs: Iterable[StrPath
 def mark_new_folder(folder: Path, inputs: Sequence[Input]) -> None:
     """A folder that is made inside a searched one gets a mark, so that the next run does not take it for input."""
     roots = {origin.root for origin in inputs if origin.root}
-    if not folder.exists() and any(folder.resolve().is_relative_to(Path(root).resolve()) for root in roots):
-        folder.mkdir(parents=True)
+    is_new = not folder.exists() or not any(folder.iterdir())
+    if is_new and any(folder.resolve().is_relative_to(Path(root).resolve()) for root in roots):
+        folder.mkdir(parents=True, exist_ok=True)
         (folder / OUTPUT_MARK).write_text("darkparse skips this folder when it searches the one around it.\n")
 
 

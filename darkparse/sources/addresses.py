@@ -2,7 +2,9 @@
 
 import re
 
-_SECRET_SETTING = re.compile(r"(?i)((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]*=)[^&]*")
+# People type passwords unescaped, so a login runs to the last `@`, whatever comes before that.
+_LOGIN = re.compile(r"(?s)(?:[\w+.-]+:/+)?+((?:[^:]*:.*|(?<=/)[^/]*)(?=@))")
+_SETTING = re.compile(r"(?i)(?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=([^&]*)")
 
 
 def is_address(text: str) -> bool:
@@ -10,12 +12,11 @@ def is_address(text: str) -> bool:
 
 
 def without_secrets(address: str) -> str:
-    """People type passwords unescaped, so a login runs to the last `@`, whatever comes before that."""
-    scheme, rest = re.match(r"(?s)([\w+.-]+:/+)?(.*)", address).groups("")  # type: ignore[union-attr]
-    login, _, place = _SECRET_SETTING.sub(r"\1***", rest).rpartition("@")
-    if not scheme and ":" not in login:
-        return address  # a file's name
-    if "@" in rest and not login and ":" in rest.partition("/")[0].rstrip("0123456789:"):
-        return f"{scheme}***"  # the password itself looked like a setting, and took the `@` with it
-    is_login = ":" in login or "/" not in login
-    return scheme + (("***@" if is_login else f"{login}@") if login else "") + place
+    """With `***` for a login, and for the value of each setting whose name suggests a secret."""
+    secrets = filter(None, [_LOGIN.match(address), *_SETTING.finditer(address)])
+    shown, end = "", -1
+    for start, stop in sorted(secret.span(1) for secret in secrets):
+        if start > end:
+            shown += address[max(end, 0) : start] + "***"
+        end = max(end, stop)
+    return shown + address[max(end, 0) :]

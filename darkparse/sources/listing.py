@@ -20,7 +20,7 @@ MAX_LIST_BYTES = 1_000_000_000
 
 VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".wmv", ".asf", ".flv", ".mpg", ".mpeg", ".ts", ".mts", ".m2ts",
-     ".3gp", ".ogv", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".hevc", ".dav", ".y4m"}
+     ".3gp", ".ogv", ".mjpg", ".mjpeg", ".h264", ".264", ".h265", ".hevc", ".dav", ".y4m", ".vob", ".mxf"}
 )  # fmt: skip
 
 OUTPUT_MARK = ".darkparse-output"
@@ -136,6 +136,10 @@ def _listed(text: str, list_file: Path | None) -> list[Input]:
     lines = (line.strip().strip('"') for line in re.split(r"[\n\0]", text))
     entries: Iterable[str] = (line for line in lines if line and (line[0] != "#" or os.path.lexists(line)))
     inputs = [_single(_found(entry, list_file)) for entry in entries]
+    if list_file and inputs and not any(is_address(one.location) or os.path.lexists(one.location) for one in inputs):
+        raise SourceError(
+            f"{list_file} lists nothing that exists, starting with {inputs[0].name[:200]}. Check its paths."
+        )
     return _some(inputs, f"{list_file or 'Standard input'} lists no paths")
 
 
