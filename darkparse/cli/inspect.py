@@ -30,7 +30,7 @@ def command(model: str | None, weights_file: str | None, weights: str | None, si
     from darkparse.graph.metadata import read_body
     from darkparse.locate import locate
 
-    files = locate(model, weights or weights_file)
+    files = locate(model, weights or weights_file, download=False)
     if files.converted:
         body, metadata = read_body(files.model)
         _print_network(body.resized(size).network, body.resize)

@@ -4,6 +4,9 @@
 that some heights turn black, is left out.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -12,44 +15,72 @@ from darkparse.errors import ModelError
 from darkparse.sources.opencv import cv2
 
 Pixels = NDArray[np.uint8]
+Plane = NDArray[np.float32]
+
+# OpenCV 4 rounds positions to 1/32 of a pixel. Past this size, making every pixel a float costs more than it saves.
+_LONGEST_WARPED_SIDE = 1400 if int(cv2.__version__.split(".")[0]) >= 5 else 0
+
+# Once glibc has freed a block this large, it reuses smaller ones and stops mapping fresh pages for each. Faulting
+# those in for every picture takes three times as long as resizing it.
+np.empty(30 << 20, np.uint8)
 
 
-def network_input(
-    image: Pixels, channels: int, size: tuple[int, int], rule: Resize
-) -> tuple[NDArray[np.float32], Placement]:
+class _Axis(NamedTuple):
+    """Cell i of `part` of the input shows the picture at (first + i) x step."""
+
+    part: slice
+    length: int
+    first: int
+    step: np.float32
+
+
+def network_input(image: Pixels, channels: int, size: tuple[int, int], rule: Resize) -> tuple[Plane, Placement]:
     """A grey, BGR or BGRA picture as float RGB from 0 to 1, [channels, height, width]."""
     if channels not in (1, 3, 4):
         raise ModelError(f"This model takes {channels} channels, which no picture has. Feed it through `forward`.")
     placement = Placement.of((image.shape[1], image.shape[0]), size, rule)
-    (across, columns, column_weights), (down, rows, row_weights) = (
-        _taps(*lengths, rule) for lengths in zip(placement.picture, placement.scaled, size, strict=True)
-    )
-    # The four neighbours are gathered while still 8-bit, columns as rows of the transpose, which is far quicker.
-    neighbours = cv2.transpose(cv2.transpose(image.take(rows, 0)).take(columns, 0))
+    across, down = (_axis(*lengths, rule) for lengths in zip(placement.picture, placement.scaled, size, strict=True))
+    if channels == 1 and image.ndim == 3:
+        image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
+    planes = (_warped if max(placement.picture) <= _LONGEST_WARPED_SIDE else _gathered)(image, across, down)
+    colours = [*planes] * 3 if len(planes) == 1 else planes[2::-1]
+    alpha = planes[3] if len(planes) == 4 else np.float32(255)
     result = np.empty((channels, size[1], size[0]), np.float32)
     if rule == "letterbox":
         result.fill(LETTERBOX_GREY)
-    for target, plane in zip(result, _planes(neighbours, channels), strict=True):
-        blended = np.einsum("ahx,ah->hx", plane.astype(np.float32).reshape(2, -1, len(columns)), row_weights / 255)
-        np.einsum("hbw,bw->hw", blended.reshape(len(blended), 2, -1), column_weights, out=target[down, across])
+    for target, plane in zip(result, (*colours, alpha), strict=False):
+        np.multiply(plane, np.float32(1 / 255), out=target[down.part, across.part])
     return result, placement
 
 
-def _taps(source: int, scaled: int, target: int, rule: Resize) -> tuple[slice, NDArray[np.int64], NDArray[np.float32]]:
-    """Along one axis: the part of the input to fill, its lower and then upper neighbours, and their weights."""
+def _axis(source: int, scaled: int, target: int, rule: Resize) -> _Axis:
+    step = np.float32(source - 1) / np.float32(max(scaled - 1, 1))
     if rule == "crop":
-        part, wanted = slice(None), np.clip(np.arange(target) + int((scaled - target) / 2), 0, scaled - 1)
-    else:
-        part, wanted = slice((target - scaled) // 2, (target + scaled) // 2), np.arange(scaled)
-    positions = wanted.astype(np.float32) * (np.float32(source - 1) / np.float32(max(scaled - 1, 1)))
+        return _Axis(slice(None), target, int((scaled - target) / 2), step)
+    return _Axis(slice((target - scaled) // 2, (target + scaled) // 2), scaled, 0, step)
+
+
+def _warped(image: Pixels, across: _Axis, down: _Axis) -> Sequence[Plane]:
+    matrix = np.array([[across.step, 0, across.first * across.step], [0, down.step, down.first * down.step]], float)
+    how = {"flags": cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REPLICATE}
+    warped = cv2.warpAffine(image.astype(np.float32), matrix, (across.length, down.length), **how)
+    return list(np.atleast_3d(warped).transpose(2, 0, 1))
+
+
+def _gathered(image: Pixels, across: _Axis, down: _Axis) -> Sequence[Plane]:
+    (columns, column_weights), (rows, row_weights) = _taps(across, image.shape[1]), _taps(down, image.shape[0])
+    # The four neighbours are gathered while still 8-bit, columns as rows of the transpose, which is far quicker.
+    neighbours = cv2.transpose(cv2.transpose(image.take(rows, 0)).take(columns, 0))
+    planes = []
+    for plane in cv2.split(neighbours):
+        blended = np.einsum("ahx,ah->hx", plane.astype(np.float32).reshape(2, down.length, -1), row_weights)
+        planes.append(np.einsum("hbw,bw->hw", blended.reshape(down.length, 2, -1), column_weights))
+    return planes
+
+
+def _taps(axis: _Axis, source: int) -> tuple[NDArray[np.int64], Plane]:
+    """The lower and then the upper neighbours, and their weights."""
+    positions = np.arange(axis.first, axis.first + axis.length, dtype=np.float32) * axis.step
     lower = np.floor(positions)
-    neighbours = np.minimum(np.concatenate([lower, lower + 1]).astype(np.int64), source - 1)
-    return part, neighbours, np.stack([1 - (positions - lower), positions - lower])
-
-
-def _planes(image: Pixels, channels: int) -> list[Pixels]:
-    planes = list(cv2.split(image))
-    if channels == 1:
-        return planes if len(planes) == 1 else [cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)]
-    colours = planes * 3 if len(planes) == 1 else planes[2::-1]
-    return colours if channels == 3 else [*colours, *(planes[3:] or [np.full_like(planes[0], 255)])]
+    neighbours = np.clip(np.concatenate([lower, lower + 1]).astype(np.int64), 0, source - 1)
+    return neighbours, np.stack([1 - (positions - lower), positions - lower])

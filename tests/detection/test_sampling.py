@@ -4,12 +4,22 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import darkparse
+from darkparse.detection import sampling
 from darkparse.detection.sampling import network_input
 from darkparse.errors import ModelError
 from tests import libdarknet
 from tests.nets import BASE_CFG, picture, write_case, write_model
 
 sizes = st.tuples(st.integers(8, 90), st.integers(8, 90))
+
+
+@pytest.fixture(scope="module", autouse=True, params=["small", "large"])
+def _either_way(request):
+    """Large pictures, and all under OpenCV 4, are sampled by other code than small ones."""
+    with pytest.MonkeyPatch.context() as patch:
+        if request.param == "large":
+            patch.setattr(sampling, "_LONGEST_WARPED_SIDE", 0)
+        yield
 
 
 def planes(image):

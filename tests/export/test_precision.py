@@ -1,0 +1,64 @@
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import darkparse
+from darkparse.errors import ModelError
+from darkparse.sources.images import write_image
+from tests.nets import BASE_FLOATS, picture, write_case, write_model
+from tools import fixtures
+
+
+@pytest.fixture
+def pictures(here):
+    for seed in range(4):
+        write_image(here / f"pictures/{seed}.png", picture(seed=seed))
+    return here / "pictures"
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.005), ("int8", 0.1)])
+@pytest.mark.parametrize("name", ["region-passthrough", "yolo-two-heads", "shortcut-channels", "attention", "pooling"])
+def test_stays_close_to_darknet(here, pictures, name, precision, tolerance):
+    cfg, case = write_case(here, name)
+    for seed, path in enumerate(sorted(pictures.iterdir())):  # unresized noise, like the case's input
+        write_image(path, picture(*case["input"][:0:-1], seed))
+    path = darkparse.convert(cfg, precision=precision, calibrate=[pictures], resize="stretch")
+    assert path.name == f"{name}.{precision}.onnx"
+    onnx.checker.check_model(path, full_check=True)
+    assert (
+        onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).get_outputs()[0].type == "tensor(float)"
+    )
+    expected = [layer for layer in case["layers"] if "values" in layer][-1]
+    ours = fixtures.sample(darkparse.load(path).forward(fixtures.network_input(case))[-1], len(expected["values"]))
+    assert np.sqrt(np.mean((ours - expected["values"]) ** 2)) < tolerance * expected["rms"]
+
+
+def test_int8_is_symmetric_with_7_bit_kernels_and_a_float_head(cli, here, pictures):
+    result = cli("convert", write_case(here, "region-passthrough")[0], "--precision", "int8", "--calibrate", pictures)
+    assert "5 of 6 convolutions in int8. On 4 calibration pictures" in result.stderr
+    model = onnx.load("region-passthrough.int8.onnx")
+    arrays = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
+    kernels = [array for array in arrays if array.ndim == 4]
+    assert {int(np.abs(kernel).max()) for kernel in kernels if kernel.dtype == np.int8} == {63}
+    assert [kernel.shape for kernel in kernels if kernel.dtype == np.float32] == [(50, 16, 1, 1)]
+    assert not any(array.any() for array in arrays if array.dtype == np.int8 and array.ndim < 2)
+    assert (
+        darkparse.load("region-passthrough.int8.onnx", size=32).forward(np.zeros((2, 3, 32, 32), "f"))[0].size == 6400
+    )
+
+
+def test_what_cannot_work_is_refused(here):
+    with pytest.raises(ModelError, match="--calibrate"):
+        darkparse.convert(write_model(here), precision="int8")
+    with pytest.raises(ModelError, match="more than fp16 can hold"):
+        darkparse.convert(write_model(here, values=np.full(BASE_FLOATS, 5000)), precision="fp16")
+    assert not list(here.glob("*.onnx"))
+
+
+@pytest.mark.parametrize(("start", "allowed_loss"), [(0, 1.5), (32, 2.5), (96, 2.5)])
+def test_int8_keeps_its_map(shared, here, start, allowed_loss):
+    chosen = sorted((shared / "data/datasets/coco128-val/images").iterdir())[start : start + 32]
+    cfg = shared / "data/models/yolo-lite-voc-bn/yolo-lite-voc-bn.cfg"
+    model = darkparse.load(darkparse.convert(cfg, precision="int8", calibrate=chosen))
+    assert 100 * darkparse.evaluate(model, shared / "data/datasets/voc100").map50 >= 45.50 - allowed_loss
