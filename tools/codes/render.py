@@ -1,0 +1,35 @@
+"""Write the dataset: `python -m tools.codes.render FOLDER`."""
+
+from pathlib import Path
+
+import click
+import cv2
+
+from tools.codes.scenes import Scenes
+from tools.codes.symbols import NAMES
+
+# A split's seed, its pictures, and how many textures each unit of share gets. No texture is in both.
+SPLITS = {"train": (1, 24_000, 60), "valid": (2, 500, 6)}
+
+
+def write_split(folder, seed, count, textures_each):
+    folder.mkdir(parents=True, exist_ok=True)
+    scenes = Scenes(seed, textures_each)
+    for number in range(count):
+        image, rows = scenes.render(number)
+        cv2.imwrite(str(folder / f"{number:05}.jpg"), image, [cv2.IMWRITE_JPEG_QUALITY, 35 + number % 61])
+        lines = ("{} {:.5f} {:.5f} {:.5f} {:.5f}\n".format(*row) for row in rows)
+        (folder / f"{number:05}.txt").write_text("".join(lines))
+
+
+@click.command()
+@click.argument("folder", type=Path)
+def main(folder):
+    cv2.setNumThreads(1)
+    for split, settings in SPLITS.items():
+        write_split(folder / split, *settings)
+    (folder / "classes.names").write_text("\n".join(NAMES) + "\n")
+
+
+if __name__ == "__main__":
+    main()
