@@ -14,7 +14,6 @@ _KINDS: dict[type, tuple[str, str]] = {
     spatial.Reorg: ("reorg", "Reorg"),
     spatial.Upsample: ("upsample", "Resize"),
     spatial.Dropout: ("identity", "Identity"),
-    spatial.Cost: ("identity", "Identity"),
     merging.Shortcut: ("shortcut", "Eltwise"),
     merging.Sam: ("sam", "Eltwise"),
     merging.ScaleChannels: ("scale_channels", "Scale"),
@@ -48,7 +47,10 @@ def opencv_layers(network: Network, picture: str) -> list[Layer]:
                 tensor = f"{placed.name}/Slice" + f"_{count}" * (count > 0)
                 layers.append(Layer(f"slice_{number}", "Slice", tensor, placed.index))
                 number += 1
-        layers += _parts(placed, number)
+        if isinstance(placed.layer, spatial.Cost):  # the tuned graph ends before it
+            layers.append(Layer(f"identity_{number}", "Identity", layers[-1].tensor, placed.index))
+        else:
+            layers += _parts(placed, number)
         number += 1
     return layers
 

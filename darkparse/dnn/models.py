@@ -20,11 +20,10 @@ class Model:
 
     _opencv: ClassVar[Any] = cv2.dnn.Model
 
-    def __new__(cls, model: Any = None, config: Any = "", *, network: Any = None) -> Any:
-        source = model if network is None else network
-        if isinstance(source, Net) or is_darknet(source, config):
-            return super().__new__(cls)
-        return cls._opencv(source, config) if config else cls._opencv(source)
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        given = [*args, *kwargs.values()]
+        ours = any(isinstance(source, Net) or is_darknet(source) for source in given)
+        return super().__new__(cls) if ours or cls.__module__ != __name__ else cls._opencv(*args, **kwargs)
 
     def __init__(self, model: Any = None, config: Any = "", *, network: Any = None) -> None:
         source = model if network is None else network
@@ -124,8 +123,13 @@ class DetectionModel(Model):
         kept = np.arange(len(rows))
         if nmsThreshold and len(rows):
             groups = class_id * (not self._across_classes)
-            kept = np.array(cv2.dnn.NMSBoxesBatched(boxes, scores, groups, confThreshold, nmsThreshold), int)
-            kept = kept[np.argsort(groups[kept], kind="stable")]
+            rivals = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+            kept = np.concatenate(
+                [
+                    some[list(cv2.dnn.NMSBoxes(boxes[some], scores[some], confThreshold, nmsThreshold))]
+                    for some in rivals
+                ]
+            )
         return (class_id[kept], scores[kept], boxes[kept]) if len(kept) else ((), (), ())
 
 

@@ -27,7 +27,7 @@ def readNetFromDarknet(
         given = [_as_path(cfg, Path(folder, "buffer.cfg")), _as_path(weights, Path(folder, "buffer.weights"))]
         if not any(given):
             raise DnnError("No model was given. Give a cfg and its weights.")
-        files = locate(*filter(None, given))
+        files = locate(*filter(None, given), download=False)
         if files.converted:
             raise DnnError(f"{files.model} is an ONNX file. Give a cfg and its weights, or use readNetFromONNX.")
         network = read_network(files.model)
@@ -40,24 +40,21 @@ def readNet(*args: Any, **kwargs: Any) -> Any:
     keys = ("framework", "bufferModel", "bufferConfig") if from_buffers else ("model", "config", "framework")
     given = dict(zip(keys, args, strict=False)) | kwargs
     weights, cfg = (given.get(key) for key in keys if key != "framework")
-    if is_darknet(weights, cfg, given.get("framework")):
+    if str(given.get("framework")).lower() == "darknet" or is_darknet(weights) or is_darknet(cfg):
         return readNetFromDarknet(cfg, weights)
     return _opencv_read_net(*args, **kwargs)
 
 
-def is_darknet(model: Any, config: Any, framework: str | None = None) -> bool:
-    paths = [Path(os.fsdecode(path)) for path in (model, config) if _is_path(path)]
-    return str(framework).lower() == "darknet" or any(path.suffix.lower() in (".cfg", ".weights") for path in paths)
+def is_darknet(source: Any) -> bool:
+    """As in OpenCV, the suffix tells."""
+    is_path = isinstance(source, str | bytes | os.PathLike) and not _is_buffer(source)
+    return is_path and os.fsdecode(source).lower().endswith((".cfg", ".weights"))
 
 
 def _is_buffer(source: Any) -> bool:
     if isinstance(source, bytes):  # OpenCV takes these for a path, which holds no line break and no zero byte
         return b"\n" in source or b"\0" in source
     return isinstance(source, np.ndarray | bytearray | memoryview)
-
-
-def _is_path(source: Any) -> bool:
-    return isinstance(source, str | bytes | os.PathLike) and not _is_buffer(source)
 
 
 def _as_path(source: Any, spare: Path) -> str:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
+from darkparse.darknet.names import names_file_of, read_data
 from darkparse.detection.formulas import DEFAULT_HIER
 from darkparse.detection.geometry import Resize
-from darkparse.errors import ModelError, OutputError, logger
+from darkparse.errors import CfgError, ModelError, OutputError, logger
 from darkparse.export.consumers import Consumer, consumer_named
 from darkparse.export.usage import usage
 from darkparse.files import StrPath, atomic_path, refuse_overwriting
@@ -52,7 +53,7 @@ def convert(
     variants = [variant for variant in (chosen.name, precision) if variant not in ("decoded", "fp32")]
     target = _target(output, files.required_weights(), variants)
     inputs = [*files.paths, *(path for path in (names, data, *sources) if isinstance(path, str | PathLike))]
-    refuse_overwriting(target, inputs)
+    refuse_overwriting(target, [*inputs, *_companions(files.model, data)])
 
     body = load_body(files, names=names, data=data, size=size, resize=resize)
     labels = target.parent / f"{target.stem}.labels.txt"
@@ -72,7 +73,7 @@ def convert(
         serialize.write(graph, outputs.enter_context(atomic_path(target)))
         if preset:
             outputs.enter_context(atomic_path(labels)).write_bytes(preset.labels(body.names).encode())
-    logger.info("Wrote %s (%.1f MB)%s", target, target.stat().st_size / 1e6, f" and {labels}" if preset else "")
+    logger.info("Wrote %s", f"{target} and {labels}" if preset else target)
     for line in usage(graph, body, chosen):
         logger.info("%s", line)
     if preset:
@@ -98,6 +99,14 @@ def _calibration_sources(precision: str, calibrate: StrPath | Sequence[StrPath] 
     if calibrate and precision == "fp32":
         raise ModelError("--calibrate would do nothing in fp32. Leave it out, or add --precision int8.")
     return [calibrate] if isinstance(calibrate, str | PathLike) else list(calibrate or ())
+
+
+def _companions(cfg: Path, data: StrPath | None) -> list[Path]:
+    """Files that a model may read although no argument names them."""
+    beside = [path for pattern in ("*.names", "*.tree") for path in cfg.parent.glob(pattern)]
+    with suppress(CfgError):  # with --names, a .data file is not needed
+        beside += [names_file_of(read_data(data))] if data else []
+    return beside
 
 
 def _target(output: StrPath | None, weights: Path, variants: list[str]) -> Path:

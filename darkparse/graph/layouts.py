@@ -1,5 +1,6 @@
 """The inputs and outputs that an exported file offers, built around the body."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.detection.formulas import DEFAULT_HIER
 from darkparse.detection.nms import distance_exponent
-from darkparse.errors import ModelError
+from darkparse.errors import DarkparseError, ModelError
 from darkparse.graph import end_to_end
 from darkparse.graph.body import INPUT_NAME, Body
 from darkparse.graph.builder import Graph, Node, Port, Value
@@ -99,6 +100,12 @@ def with_layout(body: Body, layout: Layout) -> Graph:
     return graph
 
 
+def size_step(network: Network) -> int:
+    """What an input's sides should be multiples of. The coarsest map may lie deeper than any head."""
+    coarsest = min((placed.shape.width for placed in network.layers if placed.shape.width > 1), default=None)
+    return max(network.stride, round(network.input.width / coarsest) if coarsest else 1)
+
+
 def _add_end_to_end(graph: Graph, body: Body, layout: Layout) -> None:
     with graph.scope("input"):
         fitted = end_to_end.fit(graph.input(INPUT_NAME, ("height", "width", 3), np.uint8), body.network, body.resize)
@@ -125,11 +132,12 @@ def _best_class(decoded: Decoded) -> Value:
 
 
 def _at_another_size(body: Body) -> Network | None:
-    """The network at twice its size, or None if its nodes or weights hold the size."""
-    try:
-        return body.resized((2 * body.network.input.width, 2 * body.network.input.height)).network
-    except ModelError:
-        return None
+    """The network at a larger size, or None if its nodes or weights hold the size."""
+    (width, height), step = body.network.size, size_step(body.network)
+    for size in ((width + 2 * step, height + 2 * step), (2 * width, 2 * height)):
+        with suppress(DarkparseError):
+            return body.resized(size).network
+    return None
 
 
 def _free_sides(placed: PlacedLayer, larger: PlacedLayer) -> tuple[int | str, ...]:

@@ -1,8 +1,10 @@
 """What a converted file says about itself, and reading a body back from it."""
 
 import json
+import zlib
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
 
 from darkparse.darknet.reader import parse_network
@@ -12,13 +14,14 @@ from darkparse.detection.nms import distance_exponent
 from darkparse.errors import DarkparseError, ModelError
 from darkparse.files import StrPath, impostor, read_start
 from darkparse.graph.body import Body, between
-from darkparse.graph.builder import Graph
-from darkparse.graph.layouts import Layout
+from darkparse.graph.builder import Graph, Port
+from darkparse.graph.layouts import Layout, size_step
 from darkparse.graph.serialize import from_proto, read_proto
 
 FORMAT_VERSION = 1
 PRECISIONS = ("fp32", "fp16", "int8")
 
+_SMALL = 64  # values in a constant that the checksum still covers
 _SIGNATURE = b"\x12\x09darkparse"  # the producer's name, which follows the two bytes of the IR version
 
 
@@ -27,7 +30,7 @@ def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
     network, whole = body.network, layout.name == "end-to-end"
     shape = graph.inputs[0].shape or ()
     exponent = distance_exponent(network.heads[-1][0]) if network.heads and not layout.nms else None
-    return {
+    metadata = {
         "darkparse_format": str(FORMAT_VERSION),
         "darkparse_cfg": network.text,
         "darkparse_tree": str(network.tree or ""),
@@ -40,7 +43,7 @@ def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
         "darkparse_input": layout.body_input(body),
         "darkparse_heads": json.dumps([port.name for port in body.graph.outputs]),
         "task": "detect" if network.heads else "classify",
-        "stride": str(network.stride),
+        "stride": str(size_step(network)),
         "batch": "1",
         "channels": str(shape[2] if whole else shape[1]),
         "imgsz": str([network.input.height, network.input.width]),
@@ -48,6 +51,7 @@ def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
         "args": str({"nms": whole, "dynamic": isinstance(shape[2], str)}),
         "end2end": "False",
     }
+    return metadata | {"darkparse_checksum": _checksum(_body_graph(graph, metadata), metadata)}
 
 
 def is_converted(path: Path) -> bool:
@@ -57,7 +61,8 @@ def is_converted(path: Path) -> bool:
 
 def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
     """The part of a converted file that darkparse runs, whatever its layout, and the file's metadata."""
-    if kind := impostor(read_start(path, 512, ModelError)):
+    start = read_start(path, 512, ModelError)
+    if kind := impostor(start) if start else "empty. Run `darkparse convert` again":
         raise ModelError(f"{path} is {kind}.")
     try:
         model, weights = read_proto(path)
@@ -69,28 +74,45 @@ def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
     try:
         if int(metadata["darkparse_format"]) <= FORMAT_VERSION:
             return _body(from_proto(model, weights), str(path)), metadata
-    except (DarkparseError, LookupError, TypeError, ValueError, RecursionError) as cause:
-        raise ModelError(f"{path} is damaged ({_spelled(cause)}). Run `darkparse convert` again.") from None
+    except (DarkparseError, ArithmeticError, LookupError, TypeError, ValueError, RecursionError) as cause:
+        detail = f"its metadata lacks {cause}" if isinstance(cause, KeyError) else cause
+        raise ModelError(f"{path} is damaged ({detail}). Run `darkparse convert` again.") from None
     raise ModelError(f"{path} was written by a newer darkparse. Upgrade this one, or convert the model again.")
-
-
-def _spelled(cause: Exception) -> str:
-    return f"its metadata lacks {cause}" if isinstance(cause, KeyError) else str(cause)
 
 
 def _body(whole: Graph, source: str) -> Body:
     metadata = whole.metadata
+    graph = _body_graph(whole, metadata)
+    if metadata["darkparse_checksum"] != _checksum(graph, metadata):
+        raise ValueError("its network has changed since it was written")
     tree = Tree.parse(metadata["darkparse_tree"], source) if metadata["darkparse_tree"] else None
-    names, (width, height), heads = (json.loads(metadata[f"darkparse_{key}"]) for key in ("names", "size", "heads"))
+    names, (width, height) = (json.loads(metadata[f"darkparse_{key}"]) for key in ("names", "size"))
     network = parse_network(metadata["darkparse_cfg"], source, tree).resized((int(width), int(height)))
     if not isinstance(names, list) or len(names) != network.classes or not all(isinstance(n, str) for n in names):
         raise ValueError("the names do not match the classes")
-    graph = between(whole, network, metadata["darkparse_input"], heads)
-    known = {"", graph.inputs[0].name, *graph.constants, *(name for node in graph.nodes for name in node.outputs)}
-    if not known.issuperset([*heads, *(name for node in graph.nodes for name in node.inputs)]):
-        raise ValueError("it names tensors that the graph lacks")
-    graph.metadata = {}
     if metadata["darkparse_precision"] not in PRECISIONS:
         raise ValueError("its precision is unknown")
+    graph = between(graph, network, graph.inputs[0].name, [port.name for port in graph.outputs])
+    graph.metadata = {}
     resize = choose_resize(network, metadata["darkparse_resize"])
     return Body(network, graph, tuple(names), resize, metadata["darkparse_precision"])
+
+
+def _body_graph(whole: Graph, metadata: dict[str, str]) -> Graph:
+    heads = [Port(name) for name in json.loads(metadata["darkparse_heads"])]
+    return whole.cut([Port(metadata["darkparse_input"])], heads)
+
+
+def _checksum(body: Graph, metadata: dict[str, str]) -> str:
+    """Over all that must agree for the body to run. It leaves out large weights, which would slow every start.
+
+    Stored files depend on this exact recipe.
+    """
+    parts: list[object] = [metadata[f"darkparse_{key}"] for key in ("cfg", "tree", "size", "input", "heads")]
+    for node in body.nodes:
+        parts += [node.domain, node.op, node.name, *node.inputs, *node.outputs]
+        for key, value in sorted(node.attributes.items()):
+            parts += [key, value if isinstance(value, str) else np.array(value, "<f4").tobytes().hex()]
+    for name, array in sorted(body.constants.items()):
+        parts += [name, array.dtype.name, *array.shape, array.tobytes().hex() if array.size <= _SMALL else ""]
+    return f"{zlib.crc32(json.dumps(parts).encode()):08x}"
