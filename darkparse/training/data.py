@@ -40,7 +40,7 @@ class TrainingData:
         body = Body(network, build_graph(network, weights), self.names, choose_resize(network))
         model, truth = Model(body, files, device, threads, tune=False), self.validation
         assert truth
-        return evaluate(model, truth).map50 if isinstance(truth, Labels) else evaluate(model, truth).top1
+        return float(evaluate(model, truth).map50) if isinstance(truth, Labels) else evaluate(model, truth).top1
 
 
 def read_training_data(dataset: Dataset, network: Network) -> TrainingData:

@@ -12,11 +12,10 @@ from itertools import islice
 from pathlib import Path
 
 from darkparse.darknet.network import Network
-from darkparse.darknet.reader import read_network
 from darkparse.datasets.reader import read_dataset
 from darkparse.errors import DatasetError, ModelError, logger, warn
 from darkparse.files import StrPath
-from darkparse.locate import ModelFiles, locate
+from darkparse.locate import ModelFiles
 from darkparse.runtime.devices import available_threads
 from darkparse.training.batches import Batches
 from darkparse.training.checkpoint import Checkpoint, Record, Setup, read_checkpoint
@@ -24,7 +23,7 @@ from darkparse.training.data import TrainingData, read_training_data
 from darkparse.training.engines import ENGINES, open_engine
 from darkparse.training.folder import Results, Saver
 from darkparse.training.losses import losses_of
-from darkparse.training.recipe import Recipe, frozen_layers, read_recipe
+from darkparse.training.recipe import Recipe, frozen_layers, read_cfg, read_recipe
 from darkparse.training.report import Progress, score_name
 from darkparse.training.start import starting_weights
 from darkparse.training.trainer import Diverged, State, Trainer
@@ -161,14 +160,6 @@ class _Loop:
             f"Training {Path(self._network.source).name} at {sizes} on {len(data.examples):,} pictures, {validation}: "
             f"{run.setup.iterations:,} iterations of {self._recipe.images}, with {run.setup.engine} on {device}."
         )
-
-
-def read_cfg(cfg: StrPath) -> Network:
-    """A cfg by its path, or a bundled one by its name."""
-    files = locate(cfg, download=False)
-    if files.converted:
-        raise ModelError(f"{cfg} is a converted model, whose batch norm is folded away. Give its cfg, and --weights.")
-    return read_network(files.model)
 
 
 def _check_arguments(**bounded: tuple[int | None, int]) -> None:

@@ -12,7 +12,10 @@ from darkparse.darknet.layers.heads import Region, Yolo
 from darkparse.darknet.layers.learned import Convolutional
 from darkparse.darknet.layers.spatial import Cost, Crop, Dropout, MaxPool, Softmax
 from darkparse.darknet.network import Network
-from darkparse.errors import CfgError
+from darkparse.darknet.reader import read_network
+from darkparse.errors import CfgError, ModelError
+from darkparse.files import StrPath
+from darkparse.locate import locate
 
 MAX_BATCH = 4096
 SIZE_PERIOD = 10  # iterations between changes of size
@@ -103,6 +106,14 @@ class Recipe:
         return self.learning_rate_min + (self.learning_rate - self.learning_rate_min) * height
 
 
+def read_cfg(cfg: StrPath) -> Network:
+    """A cfg by its path, or a bundled one by its name."""
+    files = locate(cfg, download=False)
+    if files.converted:
+        raise ModelError(f"{cfg} is a converted model, whose batch norm is folded away. Give its cfg, and --weights.")
+    return read_network(files.model)
+
+
 def read_recipe(network: Network) -> Recipe:
     """The recipe, once it is known that every training setting of the cfg can be followed."""
     _refuse_unsupported(network)
@@ -150,13 +161,18 @@ def frozen_layers(network: Network, iteration: int) -> int:
     return max((index + 1 for index, until in stops if until == 1 or iteration < until), default=0)
 
 
+def size_unit(network: Network) -> int:
+    """What the input's sides are multiples of."""
+    return math.lcm(int(network.section.get("resize_step", Positive, 32)), network.stride)
+
+
 def training_sizes(network: Network) -> list[tuple[int, int]]:
     """The input sizes that `random` asks for. 1 means YOLOv2's 320 to 608 for 416, scaled to the cfg's own size."""
     section = network.heads[-1][1].section if network.heads else network.section
     require_within(section, random=(0, 4))
     if not (spread := section.get("random", float, 0)):
         return [network.size]
-    unit = math.lcm(network.section.get("resize_step", Positive, 32), network.stride)
+    unit = size_unit(network)
     low, high = _YOLOV2_SPAN if spread == 1 else sorted((1 / spread, spread))
     longer = max(network.size)
     counts = range(max(1, round(low * longer / unit)), max(1, round(high * longer / unit)) + 1)

@@ -1,7 +1,9 @@
 """Where training starts: as much of a weights file as fits the cfg, and new random layers for the rest."""
 
 import math
-from itertools import accumulate
+import warnings
+from contextlib import suppress
+from itertools import accumulate, takewhile
 from pathlib import Path
 
 import numpy as np
@@ -9,8 +11,9 @@ import numpy as np
 from darkparse.darknet.layers.heads import AnchoredHead
 from darkparse.darknet.layers.learned import Deconvolutional
 from darkparse.darknet.network import Network, PlacedLayer
+from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import Arrays, Weights, classes_that_fit, read_header, read_weights
-from darkparse.errors import WeightsError, logger
+from darkparse.errors import CfgError, WeightsError, logger
 from darkparse.files import StrPath
 from darkparse.training.editing import with_classes
 
@@ -40,11 +43,11 @@ def _load(path: StrPath, network: Network) -> tuple[dict[int, Arrays], str]:
         whole = length == ends[-1]
         layers = read_weights(path, network, layers=None if whole else ends.index(length) + 1).layers
         return dict(enumerate(layers)), "a whole model" if whole else "a partial file"
+    if source := _own_network(Path(path), length):
+        return _in_common(network, source, path), f"as {Path(source.source).name} describes it"
     if classes := classes_that_fit(length, network):
-        other = with_classes(network, classes)
-        pairs = zip(network.layers, other.layers, read_weights(path, other).layers, strict=True)
-        same = {ours.index: arrays for ours, theirs, arrays in pairs if ours.stored == theirs.stored}
-        return same, f"a model of {classes} class{'es' * (classes > 1)}"
+        kind = f"a model of {classes} class{'es' * (classes > 1)}"
+        return _in_common(network, with_classes(network, classes), path), kind
     # Otherwise it should be some leading layers and one last 1x1 convolution: a classifier, or a head of another size.
     for placed in reversed(network.layers):
         outputs, rest = divmod(length - ends[placed.index], 4 * (placed.shape.channels + 1))
@@ -53,8 +56,26 @@ def _load(path: StrPath, network: Network) -> tuple[dict[int, Arrays], str]:
             return dict(enumerate(layers)), f"less its last layer of {outputs} outputs"
     raise WeightsError(
         f"{path} does not fit {network.source}: it is neither its first layers, nor the same model with other classes, "
-        "nor a classifier with the same backbone. Make the cfg with `darkparse new`, from the cfg of these weights."
+        "nor a classifier with the same backbone. Put the cfg of these weights beside them, with the same stem."
     )
+
+
+def _own_network(path: Path, length: int) -> Network | None:
+    """The cfg beside the weights, if it is theirs."""
+    with suppress(CfgError), warnings.catch_warnings(action="ignore"):
+        network = read_network(path.with_suffix(".cfg"))
+        return network if 4 * network.parameter_count == length else None
+    return None
+
+
+def _in_common(network: Network, source: Network, path: StrPath) -> dict[int, Arrays]:
+    """The layers that have the same shapes in both, as far as both are built of the same kinds of layer."""
+    rows = zip(network.layers, source.layers, read_weights(path, source).layers, strict=False)
+    alike = takewhile(lambda row: type(row[0].layer) is type(row[1].layer), rows)
+    loaded = {ours.index: arrays for ours, theirs, arrays in alike if ours.stored and ours.stored == theirs.stored}
+    if not loaded:
+        raise WeightsError(f"{path} has no layer in common with {network.source}. Check both, or leave out --weights.")
+    return loaded
 
 
 def _is_plausible(path: StrPath, network: Network, last: PlacedLayer, length: int) -> bool:
@@ -63,7 +84,7 @@ def _is_plausible(path: StrPath, network: Network, last: PlacedLayer, length: in
         read_weights(path, network, layers=last.index + 1)
     except WeightsError:
         return False
-    return 8 * length > read_header(path)[1]
+    return 2 * length > read_header(path)[1]
 
 
 def _new_layer(placed: PlacedLayer, network: Network, seed: int) -> Arrays:

@@ -47,9 +47,14 @@ NETS = {
 }  # fmt: skip
 
 
-def seeded(text, seed=0):
-    """A network with weights that keep activations near 1. Some scales are negative, as in trained models."""
-    network, random = parse_network(text, "test.cfg"), np.random.default_rng(seed)
+def seeded(text):
+    network = parse_network(text, "test.cfg")
+    return network, seeded_weights(network)
+
+
+def seeded_weights(network):
+    """They keep activations near 1. Some scales are negative, as in trained models."""
+    random = np.random.default_rng(0)
 
     def values(name, shape):
         if name == "kernel":
@@ -61,7 +66,7 @@ def seeded(text, seed=0):
     layers = [
         {name: values(name, shape).astype(np.float32) for name, shape in p.stored.items()} for p in network.layers
     ]
-    return network, Weights(layers)
+    return Weights(layers)
 
 
 def error(found, expected):

@@ -1,25 +1,50 @@
 import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import write_weights
-from darkparse.training.engines import open_engine
+from darkparse.errors import DeviceError, ModelError
+from darkparse.training.engines import install, open_engine
 from darkparse.training.graph import build_training_graph
-from darkparse.training.losses import losses_of
-from tests.training.small import NETS, error, seeded
+from tests.nets import CASES
+from tests.training.small import HEAD, NETS, POOL, REGION, conv, error, net, seeded, seeded_weights
 from tools import benchmark_training
 
 TOLERANCE = 2e-4
 
+SMOOTH = ("logistic", "loggy", "tanh", "elu", "gelu", "mish", "swish", "normalize_channels_softmax")
+KINKED = ("relie", "ramp", "relu6", "hardtan", "lhtan", "selu", "plse", "hard_mish", "normalize_channels")
+MORE_NETS = {
+    "smooth": net(8, 8) + "".join(conv(6, activation=name) for name in SMOOTH) + HEAD + REGION,
+    "kinked": net(8, 8) + "".join(conv(6, activation=name) for name in KINKED) + HEAD + REGION,
+    "others": net(16, 12) + conv(6) + "[local_avgpool]\nsize=3\nstride=2\n[batchnorm]\n" + conv(6, activation="tanh")
+    + "[dropout]\n[shortcut]\nfrom=-3\nweights_type=per_channel\nweights_normalization=relu\n[upsample]\nstride=-2\n"
+    + "[connected]\noutput=9\nactivation=tanh\n[connected]\noutput=4\nactivation=linear\n[softmax]\n",
+}  # fmt: skip
+UNTRAINABLE = {"pooling": "Layer 5, a .maxpool", "shortcut-weighted": "Layer 5", "v1-detection": "Layer 2, a .local"}
+ALL = [*NETS, *MORE_NETS, *sorted({path.stem for path in CASES.glob("*.cfg")} - {*UNTRAINABLE})]
 
-def run(engine, network, weights, frozen, heads=None):
-    """Seeded pictures and deltas, and what the engine makes of them."""
-    training = build_training_graph(network, weights, heads or list(losses_of(network)), 3, frozen)
+
+def case(name):
+    """A network, its weights and the number of frozen layers."""
+    if name in NETS or name in MORE_NETS:
+        text, frozen = NETS.get(name) or (MORE_NETS[name], 0)
+        return *seeded(text), frozen
+    network = read_network(CASES / f"{name}.cfg")
+    return network, seeded_weights(network), 0
+
+
+def run(engine, network, weights, frozen, images=None):
+    """Seeded feeds and deltas, the heads and gradients that the engine makes of them, and its batch statistics."""
+    heads = [placed.sources[0] for placed in network.outputs]
+    training = build_training_graph(network, weights, heads, 3, frozen)
     random = np.random.default_rng(1)
     feeds = {name: weights.layers[at][array] for name, (at, array) in training.parameters.items()}
-    feeds["images"] = random.random((3, *network.input), np.float32)
+    feeds["images"] = random.random((3, *network.input), np.float32) if images is None else images
     feeds |= {name: random.integers(2, size=shape).astype(np.float32) for name, (shape, _) in training.masks.items()}
     engine.load(training)
     outputs = engine.forward(feeds)
@@ -30,19 +55,113 @@ def run(engine, network, weights, frozen, heads=None):
 
 def assert_close(found, expected):
     assert set(found) == set(expected)
-    errors = {name: error(found[name], expected[name]) for name in expected}
-    assert max(errors.values()) < TOLERANCE, errors
+    assert not {name: size for name in expected if not (size := error(found[name], expected[name])) < TOLERANCE}
+
+
+def assert_same(first, second):
+    for found, expected in zip(first[2:], second[2:], strict=True):
+        assert_close(found, expected)
+
+
+@pytest.fixture
+def standard():
+    with closing(open_engine("onnxruntime", "cpu", 2)) as engine:
+        yield engine
+
+
+@pytest.fixture(scope="module")
+def agent():
+    if sys.version_info[:2] > install.NEWEST_PYTHON:
+        pytest.skip("onnxruntime-training has no release for this Python")
+    with closing(open_engine("onnxruntime-training", "cpu", 2)) as engine:
+        yield engine
+
+
+def use_standard_operators(monkeypatch):
+    """As on a GPU, or a CPU without blocked kernels."""
+    monkeypatch.setattr("darkparse.training.engines.standard.block_size", lambda: 0)
+
+
+def use_paths_of_large_maps(monkeypatch, tile):
+    """Pictures apart wherever maps outweigh kernels, in several bands, and Winograd wherever it applies."""
+    for name in ("rewrite._CACHED", "rewrite._WORTH_A_CALL"):
+        monkeypatch.setattr(f"darkparse.training.gradients.blocked.{name}", 0)
+    monkeypatch.setattr("darkparse.training.gradients.blocked.direct._BAND_PIXELS", 64)
+    monkeypatch.setattr("darkparse.training.gradients.blocked.winograd.best_tile", lambda *_: tile)
+
+
+@pytest.mark.parametrize("name", ALL)
+def test_every_path_gives_what_standard_operators_give(name, standard, monkeypatch):
+    results = [run(standard, *case(name))]
+    for tile in (None, 3, 4, 5) if name in NETS else (4,):
+        use_paths_of_large_maps(monkeypatch, tile)
+        results.append(run(standard, *case(name)))
+    use_standard_operators(monkeypatch)
+    expected = run(standard, *case(name))
+    for result in results:
+        assert_same(result, expected)
+
+
+def test_ties_in_a_flat_background_are_not_counted_twice(standard, monkeypatch):
+    network, weights = seeded(net(64, 64) + conv(16) + POOL + conv(16) + POOL + HEAD + REGION)
+    images = np.full((3, *network.input), 0.5, np.float32)
+    images[:, :, 20:40, 20:40] = np.random.default_rng(0).random((3, 3, 20, 20))
+    shared = run(standard, network, weights, 0, images)
+    use_standard_operators(monkeypatch)
+    first_wins = run(standard, network, weights, 0, images)
+    assert_close(*({name: value for name, value in one[2].items() if name[0] != "0"} for one in (shared, first_wins)))
+    assert error(shared[2]["0.scale"], first_wins[2]["0.scale"]) < 0.2
+
+
+@pytest.mark.parametrize("text", [
+    MORE_NETS["smooth"],
+    net(8, 6) + conv(4, activation="tanh") + "[deconvolutional]\nfilters=14\nsize=4\nstride=2\npadding=1\n" + REGION,
+])  # fmt: skip
+def test_a_gradient_is_the_slope_of_the_forward_pass(text, standard):
+    feeds, (delta,), found, _ = run(standard, *seeded(text), 0)
+    for name in (name for name in found if name.endswith("kernel")):
+        length = np.linalg.norm(found[name])
+        nudge = found[name] / length * 2e-3
+        up, down = (
+            next(iter(standard.forward(feeds | {name: feeds[name] + step}).values())) for step in (nudge, -nudge)
+        )
+        assert np.sum((up - down) * delta) / 4e-3 == pytest.approx(length, rel=0.02)
+
+
+@pytest.mark.parametrize("name", UNTRAINABLE)
+def test_a_layer_without_a_gradient_is_named(name, standard):
+    with pytest.raises(ModelError, match=f"{UNTRAINABLE[name]}.*cannot be trained.*--freeze"):
+        run(standard, *case(name))
+
+
+def test_a_python_without_a_wheel_is_told_which_to_use(monkeypatch):
+    monkeypatch.setattr(install, "NEWEST_PYTHON", (3, 0))
+    with pytest.raises(DeviceError, match=r"on Python 3\.12 or 3\.11"):
+        open_engine("onnxruntime-training", "cpu", 1)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ALL)
+def test_the_engines_agree(name, standard, agent):
+    assert_same(run(standard, *case(name)), run(agent, *case(name)))
+
+
+@pytest.mark.slow
+def test_a_wheel_with_another_hash_is_not_installed(agent, tmp_path, monkeypatch):
+    monkeypatch.setenv("DARKPARSE_CACHE", str(tmp_path))
+    monkeypatch.setattr(install, "_DIGESTS", ("0" * 64,))
+    with pytest.raises(DeviceError, match="cannot be installed"):
+        install.installed_folder()
+    assert not list(tmp_path.glob("*/*"))
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NETS)
-def test_gradients_are_pytorchs(name, tmp_path):
-    text, frozen = NETS[name]
-    network, weights = seeded(text)
-    with closing(open_engine("onnxruntime", "cpu", 2)) as engine:
-        feeds, deltas, found, _ = run(engine, network, weights, frozen)
+def test_gradients_are_pytorchs(name, standard, tmp_path):
+    network, weights, frozen = case(name)
+    feeds, deltas, found, _ = run(standard, network, weights, frozen)
     files = [tmp_path / name for name in ("net.cfg", "net.weights", "given.npz", "result.npz")]
-    files[0].write_text(text)
+    files[0].write_text(network.text)
     write_weights(files[1], network, weights)
     np.savez(files[2], images=feeds["images"], **{f"delta{n}": delta for n, delta in enumerate(deltas)})
     subprocess.run(benchmark_training.torch_command("gradients", *files[:2], frozen, *files[2:]), check=True)

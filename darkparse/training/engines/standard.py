@@ -1,6 +1,7 @@
 """The default engine: a forward and a backward graph, on the onnxruntime that is installed."""
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -13,12 +14,11 @@ from darkparse.runtime.devices import choose_device
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.shapes import static_shapes
 from darkparse.runtime.session import Session
+from darkparse.training.engines.stages import Staged, Tensors
 from darkparse.training.gradients.blocked import rewrite
 from darkparse.training.gradients.rules import EXPANSIONS, RULES
 from darkparse.training.gradients.tape import differentiate
 from darkparse.training.graph import TrainingGraph
-
-Tensors = dict[str, Any]  # onnxruntime's own values, which stay on the device between the two passes
 
 
 class StandardEngine:
@@ -26,51 +26,62 @@ class StandardEngine:
         self.device, self._threads = choose_device(device), threads
         if self.device not in ("cpu", "cuda"):
             raise DeviceError(f"Training does not run on {self.device}. Use the cpu or cuda.")
-        self._passes: list[_Pass] = []
+        self._pool = ThreadPoolExecutor(threads, "darkparse-picture")
+        self._passes: Sequence[Staged | _Resident] = ()
         self._saved: Tensors = {}
 
     def load(self, training: TrainingGraph) -> None:
-        self.close()
-        self._training = training
-        graph, shapes = training.graph, static_shapes(training.graph)
+        self._training, self._saved, self._passes = training, {}, ()
+        graph, shapes, expansions = training.graph, static_shapes(training.graph), EXPANSIONS
         if blocked := self.device == "cpu" and block_size() > 0:
-            graph, shapes = rewrite.to_blocked(graph, shapes)
-        expansions = EXPANSIONS | rewrite.EXPANSIONS
+            (graph, shapes), expansions = (
+                rewrite.to_blocked(graph, shapes, self._threads),
+                EXPANSIONS | rewrite.EXPANSIONS,
+            )
         graphs = differentiate(graph, shapes, training.heads, list(training.parameters), RULES, expansions)
-        self._passes = [_Pass(graph, self.device, self._threads, optimise=not blocked) for graph in graphs]
+        self._passes = [
+            Staged(graph, self._pool, self._threads) if blocked else _Resident(graph, self.device, self._threads)
+            for graph in graphs
+        ]
+        self._gradients = [port.name for port in graphs[1].outputs]
 
     def forward(self, feeds: Arrays) -> Arrays:
-        self._saved = _tensors(feeds)
-        self._saved |= self._passes[0].resident(self._saved)
-        return {port.name: self._saved[port.name].numpy() for port in self._training.graph.outputs}
+        self._saved = feeds | self._passes[0].run(dict(feeds))
+        return {port.name: _array(self._saved[port.name]) for port in self._training.graph.outputs}
 
     def backward(self, deltas: Sequence[Floats]) -> Arrays:
-        feeds = _tensors({f"{head}.delta": delta for head, delta in zip(self._training.heads, deltas, strict=True)})
-        gradients = self._passes[1].resident(feeds | self._saved)
-        self._saved = {}
-        return dict(zip(self._training.parameters, (value.numpy() for value in gradients.values()), strict=True))
+        for head, delta in zip(self._training.heads, deltas, strict=True):
+            self._saved[f"{head}.delta"] = np.ascontiguousarray(delta, np.float32)
+        results = self._passes[1].run(self._saved)
+        return {name: _array(results[of]) for name, of in zip(self._training.parameters, self._gradients, strict=True)}
 
     def close(self) -> None:
-        self._saved, self._passes = {}, []
+        self._saved, self._passes = {}, ()
+        self._pool.shutdown()
 
 
-class _Pass(Session):
-    def __init__(self, graph: Graph, device: str, threads: int, optimise: bool) -> None:
-        super().__init__(graph, device, threads, optimise=optimise)
-        self._graph, self._memory = graph, "cuda" if device == "cuda" else "cpu"
+class _Resident:
+    """A whole graph of standard operators, whose results stay on the device for the next one."""
 
-    def resident(self, tensors: Tensors) -> Tensors:
-        binding = self._session.io_binding()
-        for port in self._graph.inputs:
-            binding.bind_ortvalue_input(port.name, tensors[port.name])
-        for port in self._graph.outputs:
-            binding.bind_output(port.name, self._memory)
+    def __init__(self, graph: Graph, device: str, threads: int) -> None:
+        self._graph, self._device = graph, device
+        self._session = _Binding(graph, device, threads, spin=False, deterministic=True)
+
+    def run(self, given: Tensors) -> Tensors:
+        feeds = {port.name: given.pop(port.name) for port in self._graph.inputs}
+        return self._session.run_bound(feeds, self._device)
+
+
+class _Binding(Session):
+    def run_bound(self, feeds: Tensors, device: str) -> Tensors:
+        binding, names = self._session.io_binding(), list(self.output_shapes())
+        for name, tensor in feeds.items():
+            (binding.bind_cpu_input if isinstance(tensor, np.ndarray) else binding.bind_ortvalue_input)(name, tensor)
+        for name in names:
+            binding.bind_output(name, device)
         self._session.run_with_iobinding(binding)
-        return dict(zip((port.name for port in self._graph.outputs), binding.get_outputs(), strict=True))
+        return dict(zip(names, binding.get_outputs(), strict=True))
 
 
-def _tensors(arrays: dict[str, Any]) -> Tensors:
-    from onnxruntime import OrtValue  # after darkparse.runtime, which turns its telemetry off
-
-    wrap = OrtValue.ortvalue_from_numpy
-    return {name: wrap(np.ascontiguousarray(array, np.float32)) for name, array in arrays.items()}
+def _array(tensor: Any) -> Any:
+    return tensor if isinstance(tensor, np.ndarray) else tensor.numpy()

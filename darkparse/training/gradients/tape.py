@@ -97,10 +97,11 @@ def _pullback(step: Step, rules: Mapping[str, Rule]) -> Pullback:
     return pullback
 
 
-def no_gradient(node: Node) -> ModelError:
+def no_gradient(node: Node, where: str = "") -> ModelError:
     number, _, kind = node.name.partition("/")[0].partition("_")
     return ModelError(
-        f"Layer {number}, a [{kind}], cannot be trained: its {node.op} has no gradient. Freeze it with --freeze."
+        f"Layer {number}, a [{kind}], cannot be trained: its {node.op} has no gradient{where}. "
+        f"Replace it, or give --freeze {int(number) + 1}."
     )
 
 

@@ -22,7 +22,16 @@ def scaled(x: Value, shape: Shape, gain: Value | float, *added: Value, **attribu
     return blocked_op("Conv", x, gains, *added, group=shape[1], **attributes)
 
 
-def channel_means(x: Value, shape: Shape, factor: Value | None = None) -> Value:
+def over_batch(s: Step, x: Value) -> Value:
+    """The sum of a result over the `parts` that the batch is worked in."""
+    return x if s["parts"] == 1 else x.reshape(1, -1).op("Together").op("ReduceSum", [0], keepdims=0)
+
+
+def bias_gradient(s: Step, dy: Value) -> Value:
+    return _single(_channel_sums(s, dy, s.y_shape))
+
+
+def _channel_sums(s: Step, x: Value, shape: Shape, factor: Value | None = None) -> Value:
     """Of `x`, or of `x * factor`, in float64."""
     area = shape[2] * shape[3]
     run = max(length for length in range(1, _LONGEST_SUM + 1) if area % length == 0)
@@ -32,11 +41,11 @@ def channel_means(x: Value, shape: Shape, factor: Value | None = None) -> Value:
     else:
         parts = blocked_op("GlobalAveragePool", runs)
     total = parts.op("Cast", to=_ONNX_DOUBLE).reshape(-1, area // run, block_size()).op("ReduceSum", [1])
-    count = shape[0] * (area if factor else area // run)
-    return total.reshape(shape[0], -1).op("ReduceSum", [0], keepdims=0) / np.array(count, np.float64)
+    total = over_batch(s, total.reshape(shape[0], -1).op("ReduceSum", [0], keepdims=0))
+    return total if factor else total * np.array(run, np.float64)
 
 
-def single(x: Value) -> Value:
+def _single(x: Value) -> Value:
     return x.op("Cast", to=ONNX_FLOAT)
 
 
@@ -51,8 +60,9 @@ def normalise(s: Step) -> tuple[list[Value], Pullback]:
     With a pool, no scale may be negative. The pool then goes first, and the rest has a quarter of the work.
     """
     (x, scale, bias), shape, small = s.x, s.shapes[0], s.y_shape
-    exact_mean = channel_means(x, shape)
-    mean, variance = single(exact_mean), single(channel_means(x, shape, x) - exact_mean * exact_mean).op("Relu")
+    count = np.array(s["parts"] * prod(shape) // shape[1], np.float64)
+    exact_mean, mean_square = _channel_sums(s, x, shape) / count, _channel_sums(s, x, shape, x) / count
+    mean, variance = _single(exact_mean), _single(mean_square - exact_mean * exact_mean).op("Relu")
     inverse = 1.0 / (variance + s["epsilon"]).op("Sqrt")
     gain = scale * inverse
     kept = blocked_op("MaxPool", x, **_HALVING) if s["pooled"] else x
@@ -62,11 +72,10 @@ def normalise(s: Step) -> tuple[list[Value], Pullback]:
     def pullback(dy: Value) -> Gradients:
         if leaky:
             dy = dy * scaled(y, small, STEEP, activation="Clip", activation_params=[s["alpha"], 1.0])
-        mean_dy, count = channel_means(dy, small), float(prod(small) // small[1])
-        d_bias = single(mean_dy) * count
-        d_scale = single(channel_means(dy, small, kept) - mean.op("Cast", to=_ONNX_DOUBLE) * mean_dy) * inverse * count
+        total = _channel_sums(s, dy, small)
+        d_bias, d_scale = _single(total), _single(_channel_sums(s, dy, small, kept) - exact_mean * total) * inverse
         # Through the statistics, every value gets a gradient that is linear in itself.
-        share = gain / -float(prod(shape) // shape[1])
+        share = gain / -float(count)
         slope = share * d_scale * inverse
         direct = scaled(dy, small, gain)
         direct = _to_winners(x, shape, kept, direct) if s["pooled"] else direct

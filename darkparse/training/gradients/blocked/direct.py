@@ -10,7 +10,7 @@ import numpy as np
 
 from darkparse.graph.builder import Value
 from darkparse.runtime.passes.blocked.maps import block_size, blocked_op
-from darkparse.training.gradients.blocked.channels import channel_means, scaled, single
+from darkparse.training.gradients.blocked.channels import bias_gradient, over_batch, scaled
 from darkparse.training.gradients.tape import Gradients, Pullback, Shape, Step
 
 _BAND_PIXELS = 1024  # of the output's gradient at a time, which then stay in the cache
@@ -30,9 +30,11 @@ def convolution(s: Step) -> tuple[list[Value], Pullback]:
         if depth == 1:
             each = padded.reshape(1, -1, *shape[2:]), dy.reshape(-1, 1, *s.y_shape[2:])
             sums = blocked_op("Conv", *each, group=prod(shape[:2]), dilations=s["strides"]).reshape(shape[0], -1)
-            d_kernel = sums.op("ReduceSum", [0]).reshape(-1, size * size, block_size()).transpose(0, 2, 1)
+            d_kernel = (
+                over_batch(s, sums.op("ReduceSum", [0])).reshape(-1, size * size, block_size()).transpose(0, 2, 1)
+            )
         else:
-            d_kernel = _correlated(padded, shape, block_size(), dy, s.y_shape, stride)
+            d_kernel = _correlated(s, padded, shape, block_size(), dy)
         return _spread(s, dy), d_kernel.reshape(*s.shapes[1]), bias_gradient(s, dy)
 
     return [y], pullback
@@ -50,13 +52,9 @@ def picture_convolution(s: Step) -> tuple[list[Value], Pullback]:
     y = blocked_op("Conv", rows, wide, *bias, strides=[stride, stride * channels])
     return [y], lambda dy: (
         None,
-        _correlated(rows, shape, channels, dy, s.y_shape, stride).reshape(*s.shapes[1]),
+        _correlated(s, rows, shape, channels, dy).reshape(*s.shapes[1]),
         bias_gradient(s, dy),
     )
-
-
-def bias_gradient(s: Step, dy: Value) -> Value:
-    return single(channel_means(dy, s.y_shape)) * float(prod(s.y_shape) // s.y_shape[1])
 
 
 def _packed(kernel: Value, shape: Shape) -> Value:
@@ -93,14 +91,14 @@ def _spread(s: Step, dy: Value) -> Value:
     return lines[0].op("Concat", *lines[1:], axis=1).reshape(*s.shapes[0])
 
 
-def _correlated(x: Value, shape: Shape, pixel: int, dy: Value, y_shape: Shape, stride: int) -> Value:
+def _correlated(s: Step, x: Value, shape: Shape, pixel: int, dy: Value) -> Value:
     """A dense kernel's gradient, from the padded input, which stores `pixel` channels side by side.
 
     A row of the input is taken as one channel, and the filter steps over it a pixel at a time. The outputs along the
     row are then each tap's channels. Bands of rows, or whole small pictures, serve as the channels that are added up.
     """
-    (images, channels, height, width), (_, filters, rows, columns), block = shape, y_shape, block_size()
-    size, blocks = height - (rows - 1) * stride, channels // pixel
+    (images, channels, height, width), (_, filters, rows, columns), block = shape, s.y_shape, block_size()
+    size, stride, blocks = s.shapes[1][2], s["strides"][0], channels // pixel
     choices = [n for n in range(1, block) if rows % n == 0]  # the kernel takes fewer channels than a block
     bands = next((n for n in choices if rows * columns <= n * _BAND_PIXELS), choices[-1])
     band = np.arange(bands)[:, None] * (rows // bands * stride) + np.arange((rows // bands - 1) * stride + size)
@@ -109,9 +107,10 @@ def _correlated(x: Value, shape: Shape, pixel: int, dy: Value, y_shape: Shape, s
     x, dy, sums = x.reshape(-1, width * pixel), dy.reshape(pieces.size, -1), None
     for chosen in np.array_split(np.arange(images), ceil(images / ((block - 1) // bands))):
         inputs = x.op("Gather", lines[:, chosen].reshape(blocks, len(chosen) * bands, -1))
-        weights = dy.op("Gather", pieces[:, chosen].ravel()).reshape(filters, -1, rows // bands, columns)
+        weights = dy.op("Gather", pieces[:, chosen].ravel()) if images > 1 else dy
+        weights = weights.reshape(filters, -1, rows // bands, columns)
         sums = blocked_op("Conv", inputs, weights, *([None, sums] if sums else []), dilations=[stride, stride * pixel])
     assert sums
     # From [I / pixel, O / block, tap, pixel, block].
-    sums = sums.reshape(blocks, filters // block, size * size, pixel, block).transpose(1, 0, 3, 2, 4)
+    sums = over_batch(s, sums).reshape(blocks, filters // block, size * size, pixel, block).transpose(1, 0, 3, 2, 4)
     return sums.reshape(filters // block, -1, block).transpose(0, 2, 1)

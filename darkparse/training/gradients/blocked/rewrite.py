@@ -1,41 +1,50 @@
 """Moves convolutions, and the operators between them, to the blocked layout. What has no rule gets its inputs back."""
 
 from collections.abc import Callable
+from math import prod
 from typing import Any
 
 from darkparse.graph.body import INPUT_NAME
 from darkparse.graph.builder import Graph, Node, Operand, Value
 from darkparse.runtime.passes.blocked.maps import block_size, blocked_op, whole_blocks
 from darkparse.runtime.passes.editing import Edit
-from darkparse.training.gradients.blocked import channels, direct
+from darkparse.training.gradients.blocked import channels, direct, winograd
 from darkparse.training.gradients.convolution import geometry_of
 from darkparse.training.gradients.tape import Expansion, Pullback, Shape, Step
 
+_CACHED = 1 << 21  # values of a batch's map that the last cache holds beside its temporaries
+_WORTH_A_CALL = 1 << 17  # values of one picture's map
 
-def to_blocked(graph: Graph, shapes: dict[str, Shape]) -> tuple[Graph, dict[str, Shape]]:
+
+def to_blocked(graph: Graph, shapes: dict[str, Shape], threads: int) -> tuple[Graph, dict[str, Shape]]:
     """The graph, with the same inputs and outputs, and its shapes. It needs `EXPANSIONS` before it can run."""
-    rewriter = _Rewriter(graph, shapes)
+    rewriter = _Rewriter(graph, shapes, threads)
     return rewriter.run(), rewriter.shapes
 
 
 class _Rewriter:
     """Each rule returns the node's blocked result, or None to leave the node as it is.
 
-    Channels are filled up to whole blocks. The extra ones stay finite, and every kernel is zero there.
+    Channels are filled up to whole blocks. The extra ones stay finite, and every kernel is zero there. Large maps
+    are worked apart, a picture at a time, and then have the shape of one picture.
     """
 
-    def __init__(self, graph: Graph, shapes: dict[str, Shape]) -> None:
+    def __init__(self, graph: Graph, shapes: dict[str, Shape], threads: int) -> None:
         self.edit = Edit(graph)
         self.shapes = shapes | {name: array.shape for name, array in graph.constants.items()}
         self.blocked: dict[str, Value] = {}
         self.plain = {*graph.constants, *(port.name for port in graph.inputs), ""}
         self.result = ""
+        self.batch, self.threads = shapes[INPUT_NAME][0], threads
+        self.images = self.batch
+        """How many pictures the node at hand works on at once."""
 
     def run(self) -> Graph:
         for node in self.edit.pending():
             self.result = node.outputs[0]
-            wanted = node.op == "Conv" or any(name in self.blocked for name in node.inputs)
-            if wanted and node.op in _RULES and (result := _RULES[node.op](self, node)):
+            counts = [self.shapes[self.blocked[name].name][0] for name in node.inputs if name in self.blocked]
+            self.images = max(counts, default=self.batch)
+            if (counts or node.op == "Conv") and node.op in _RULES and (result := _RULES[node.op](self, node)):
                 self.blocked[self.result] = result
             else:
                 self._unblock(*node.inputs)
@@ -49,8 +58,8 @@ class _Rewriter:
         return value
 
     def _whole(self, name: str) -> Shape:
-        images, channels, *area = self.shapes[name]
-        return images, whole_blocks(channels), *area
+        _, channels, *area = self.shapes[name]
+        return self.images, whole_blocks(channels), *area
 
     def _filled(self, x: Value, *axes: int) -> Value:
         shape = self.shapes[x.name]
@@ -60,13 +69,18 @@ class _Rewriter:
 
     def _block(self, name: str) -> Value:
         if name not in self.blocked:
-            self.blocked[name] = self._add("ToBlocked", self._whole(name), self._filled(self.edit.value(name), 1))
-        return self.blocked[name]
+            x = self._filled(self.edit.value(name), 1)
+            self.blocked[name] = self._add("ToBlocked", self.shapes[x.name], x)
+        return self._moved(self.blocked[name], self.images)
+
+    def _moved(self, x: Value, images: int) -> Value:
+        count, *rest = self.shapes[x.name]
+        return x if count == images else self._add("Apart" if images == 1 else "Together", (images, *rest), x)
 
     def _unblock(self, *names: str) -> None:
         for name in names:
             if name not in self.plain:
-                self.edit.new.op("FromBlocked", self.blocked[name])
+                self.edit.new.op("FromBlocked", self._moved(self.blocked[name], self.batch))
                 self._name_last(name)
 
     def _name_last(self, name: str) -> None:
@@ -91,6 +105,11 @@ class _Rewriter:
             return None
         picture = source == INPUT_NAME and channels < block_size()
         kernel, *bias = map(self.edit.value, stored)
+        values = prod(self._whole(node.outputs[0])[1:])
+        large = values >= max(_WORTH_A_CALL, _CACHED // self.batch, 2 * prod(self.shapes[kernel.name]))
+        self.images = 1 if large and 2 * self.batch >= self.threads else self.batch
+        dense_3x3 = (size, stride, picture, depthwise) == (3, 1, False, False)
+        tile = winograd.best_tile(self._whole(source), whole_blocks(filters)) if dense_3x3 else None
         norm, alpha, pooled = self._following(node)
         # A negative scale turns the order around. Moved into the kernel, its sign lets the pool go first.
         sign = self._add("Signs", (filters,), self.edit.value(norm.inputs[1])) if norm and pooled else None
@@ -99,13 +118,15 @@ class _Rewriter:
                 "Mul", self.shapes[kernel.name], kernel, self._add("Reshape", (filters, 1, 1, 1), sign, [-1, 1, 1, 1])
             )
         y = self._add(
-            "PictureConv" if picture else "BlockedConv",
+            "PictureConv" if picture else "WinogradConv" if tile else "BlockedConv",
             self._whole(node.outputs[0]),
-            self.edit.value(source) if picture else self._block(source),
+            self._moved(self.edit.value(source), self.images) if picture else self._block(source),
             self._filled(kernel, *((0,) if picture or depthwise else (0, 1))),
             *(self._filled(value, 0) for value in bias),
             strides=geometry["strides"],
             group=whole_blocks(filters) if depthwise else 1,
+            tile=tile,
+            parts=self.batch // self.images,
         )
         return self._normalised(y, norm, alpha, sign) if norm else y
 
@@ -127,6 +148,7 @@ class _Rewriter:
         (filters,) = self.shapes[scale.name]
         scale = self._add("Mul", (filters,), scale, sign) if sign else scale
         settings = {"epsilon": norm.attributes["epsilon"], "alpha": alpha, "pooled": sign is not None}
+        settings["parts"] = self.batch // self.images
         y, mean, variance = self.edit.new.multi_op(
             "BlockedNorm", 3, x, self._filled(scale, 0), self._filled(bias, 0), **settings
         )
@@ -168,7 +190,7 @@ class _Rewriter:
         match [self.edit.old.constants[name].tolist() for name in node.inputs[1:]]:
             case [[start], [stop], [1], [1]] if start % block_size() == stop % block_size() == 0:
                 return self._add(
-                    "Slice", self.shapes[self.result], self._block(node.inputs[0]), [start], [stop], [1], [1]
+                    "Slice", self._whole(self.result), self._block(node.inputs[0]), [start], [stop], [1], [1]
                 )
         return None
 
@@ -207,6 +229,9 @@ EXPANSIONS: dict[str, Expansion] = {
     "Signs": lambda s: ([(s.x[0].op("Sign") + 0.5).op("Sign")], lambda dy: ()),  # 1 at zero
     "PictureConv": direct.picture_convolution,
     "BlockedConv": direct.convolution,
+    "WinogradConv": winograd.convolution,
+    "Apart": lambda s: ([s.x[0].op("Apart")], lambda dy: (dy.op("Together"),)),
+    "Together": lambda s: ([s.x[0].op("Together")], lambda dy: (dy.op("Apart"),)),
     "BlockedNorm": channels.normalise,
     "HalvingPool": channels.halving_pool,
     "BlockedRepeat": _repeat,
