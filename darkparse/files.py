@@ -36,7 +36,8 @@ def read_start(path: StrPath, count: int, error: type[DarkparseError] = Darkpars
     """The first `count` bytes of a file."""
     try:
         with Path(path).open("rb") as file:
-            return file.read(count)
+            size = os.fstat(file.fileno()).st_size  # 0 for a pipe
+            return file.read(min(count, size or count))  # reading sets aside all that it is asked for
     except OSError as cause:
         raise error(f"{path}: {cause.strerror}. Check the path.") from None
 
