@@ -11,7 +11,7 @@ import numpy as np
 from darkparse.darknet.cfg import shorten
 from darkparse.darknet.names import numbered, read_names
 from darkparse.datasets.labels import Indices, listed
-from darkparse.errors import DatasetError, warn
+from darkparse.errors import DatasetError, logger, warn
 
 MAX_CLASSES = 100_000
 LEFT_OUT = -1
@@ -34,6 +34,7 @@ def find_class_list(folders: Iterable[Path]) -> ClassList | None:
     for folder in folders:
         usual = [folder / name for name in _USUAL_FILES if (folder / name).is_file()]
         if len(found := usual[:1] or list(folder.glob("[!.]*.names"))) == 1:
+            logger.info("The dataset's classes are from %s.", found[0])
             return ClassList(tuple(read_names(found[0], error=DatasetError)), str(found[0]))
     return None
 

@@ -90,7 +90,8 @@ def _find_files(pictures: Sequence[Picture]) -> list[Path | None]:
         if len(missing) > len(pictures) / 2:
             raise DatasetError(
                 f"{problem}; {len(missing):,} of {len(pictures):,} pictures have none. "
-                "Put the labels there, and give each picture without objects an empty file."
+                "Put the labels there, with an empty file for a picture without objects. If they are in a COCO JSON, "
+                "give that."
             )
         warn(f"{problem}, so it is taken to hold no objects{others(len(missing))}.")
     return files
