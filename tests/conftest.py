@@ -1,9 +1,13 @@
+import os
+
 import pytest
 from click.testing import CliRunner
 from hypothesis import settings
 
 from darkparse.cli import main
 from tools.conformance import SHARED
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import onnxruntime before darkparse does
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")
