@@ -35,7 +35,6 @@ class Runner:
         self._graph = _with_free_batch(graph) if self.batch_size > 1 else graph
         self._sessions: dict[int, Session] = {}
         self._lock = Lock()
-        self._session(threads)
 
     def run(self, batch: Array, threads: int | None = None) -> list[Array]:
         """The outputs for [B, C, H, W]. Callers that each have a core pass `threads=1`, which takes no more memory."""

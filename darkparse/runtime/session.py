@@ -30,17 +30,27 @@ class Session:
     """`device` is one that `choose_device` returned. It may be shared between threads.
 
     On the CPU, large constants are used where they lie: they must not change, and sessions of one graph share them.
-    `allow_cpu=False` refuses a graph that another device cannot run whole.
+    `allow_cpu=False` refuses a graph that another device cannot run whole. `spin=False` lends waiting cores to others.
     """
 
     def __init__(
-        self, graph: Graph, device: str, threads: int, *, optimise: bool = True, allow_cpu: bool = True
+        self,
+        graph: Graph,
+        device: str,
+        threads: int,
+        *,
+        optimise: bool = True,
+        allow_cpu: bool = True,
+        spin: bool = True,
+        deterministic: bool = False,
     ) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = threads
         options.log_severity_level = SILENT
         options.add_session_config_entry("session.force_spinning_stop", "1")  # frees the cores between runs
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(not allow_cpu)))
+        options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        options.use_deterministic_compute = deterministic
         if not optimise:
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         if device == "webgpu":

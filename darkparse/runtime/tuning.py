@@ -10,7 +10,10 @@ from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.flush_denormals import flush_denormals
 from darkparse.runtime.passes.pool_before_activation import pool_before_activation
 from darkparse.runtime.passes.separate_pools import separate_pools
+from darkparse.runtime.passes.shapes import static_shapes
 from darkparse.runtime.passes.simplify_mish import simplify_mish
+from darkparse.runtime.passes.skip_concats import skip_concats
+from darkparse.runtime.passes.split_stem import split_stem
 from darkparse.runtime.passes.unsign_activations import unsign_activations
 from darkparse.runtime.passes.widen_halves import widen_halves
 
@@ -35,4 +38,8 @@ def tune(graph: Graph, threads: int, *, winograd: bool = True, consume: bool = F
         return graph
     for rewrite in (flush_denormals, simplify_mish, pool_before_activation, separate_pools):
         graph = rewrite(graph)
-    return block_channels(graph, threads, winograd) if is_x86 else graph
+    if not is_x86:
+        return graph
+    for sized_rewrite in (skip_concats, split_stem):
+        graph = sized_rewrite(graph, static_shapes(graph))
+    return block_channels(graph, threads, winograd)

@@ -13,7 +13,7 @@ from darkparse.graph.builder import Graph
 from darkparse.graph.messages import TensorProto
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import tuning
-from darkparse.runtime.passes import block_channels
+from darkparse.runtime.passes import block_channels, split_stem
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, best_tile, transforms
 from darkparse.runtime.passes.pad_channels import pad_channels
@@ -119,6 +119,11 @@ STEPS = [
     lambda x, c: x.op("AveragePool", kernel_shape=[3, 3], pads=[1] * 4),
     lambda x, c: x.op("Clip", 0.0, 6.0) * 0.5 - 1.0,
     lambda x, c: x * np.linspace(1, 2, c, dtype=np.float32).reshape(c, 1, 1),
+    lambda x, c: leaky(conv(x, c, c, 1) + conv(x, c, c)),
+    lambda x, c: leaky(conv(x, c, c) + conv(x, c, c, 1)),
+    lambda x, c: mish(conv(conv(x, c, 16).op("Concat", x, conv(x, c, 32, 1), axis=1), c + 48, c, 1)),
+    lambda x, c: conv(upsample(x).op("Concat", conv(upsample(x), c, 16), axis=1), c + 16, c, 1),
+    lambda x, c: conv(conv(upsample(x), c, 16).op("Concat", upsample(x), axis=1), c + 16, c, 1),
     lambda x, c: x.transpose(0, 1, 3, 2),
     lambda x, c: upsample(x) + conv(upsample(x), c, c),
 ]
@@ -139,6 +144,26 @@ def test_any_chain_of_layers(shape, channels, steps, tile, stride):
     check(values[-1], shape, values[len(values) // 2], tile=tile)
 
 
+STEMS = [
+    lambda x: pool(leaky(conv(pool(leaky(conv(x, 3, 32))), 32, 64))),
+    lambda x: pool(conv(x, 3, 16, 7, strides=[2, 2]), 3, 2),
+    lambda x: conv(mish(conv(y := mish(conv(x, 3, 32)), 32, 32, 5, group=32)) + y, 32, 32, strides=[2, 2]),
+    lambda x: conv(conv(y := conv(x, 3, 16), 16, 24).op("Concat", y, axis=1), 40, 7, 2, strides=[2, 2], pads=[0] * 4),
+]
+
+
+@needs_blocks
+@pytest.mark.parametrize("stem", STEMS)
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(images=st.integers(1, 2), quarter=st.integers(20, 40), tile=st.none() | st.sampled_from(TILES))
+def test_strips_join_without_a_seam(stem, images, quarter, tile):
+    shape = (images, 3, 4 * quarter, 8)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(split_stem, "_CACHED", 1000)
+        patch.setattr(split_stem, "_MOST_OVERLAP", 0.5)
+        assert check(stem(Graph().input("x", shape)), shape, tile=tile).count("Slice") >= 3
+
+
 def test_padding_channels_changes_no_answer():
     graph, x = Graph(), np.random.default_rng(0).normal(size=(2, 3, 5, 5)).astype(np.float32)
     graph.output(conv(conv(conv(graph.input("x", x.shape), 3, 18), 18, 18, group=3), 18, 8), "y")
@@ -151,11 +176,6 @@ def test_mish_holds_far_from_zero():
     shape = (1, 3, 32, 32)
     x = Graph().input("x", shape).op("Conv", np.logspace(-2, 2, 48, dtype=np.float32).reshape(16, 3, 1, 1))
     assert "Softplus" not in check(mish(x), shape)
-
-
-def test_a_convolution_that_others_read_keeps_its_sign():
-    x = conv(Graph().input("x", (1, 16, 4, 4)), 16, 16)
-    assert "Softplus" in check(mish(x), (1, 16, 4, 4), x)
 
 
 def test_denormal_weights_become_zero():

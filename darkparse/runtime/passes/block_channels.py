@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 
-from darkparse.graph.builder import Graph, Node
+from darkparse.graph.builder import Graph, Node, Value
 from darkparse.runtime.passes.blocked import direct, winograd
 from darkparse.runtime.passes.blocked.maps import Floats, Map, block_size, blocked_op, whole_blocks
 from darkparse.runtime.passes.blocked.tiles import Layer, best_tile
-from darkparse.runtime.passes.editing import Edit
+from darkparse.runtime.passes.editing import ELEMENTWISE, Edit, settings_of
 from darkparse.runtime.passes.shapes import static_shapes
 
-_DEFAULTS = {"pads": 0, "strides": 1, "dilations": 1, "group": 1, "ceil_mode": 0, "storage_order": 0}
 _MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one is put in order at once
 
 
@@ -99,7 +98,7 @@ class _Blocker:
             return None
         weights = self.constants[parameters[0]]
         bias = self.constants[parameters[1]] if parameters[1:] else np.zeros(len(weights), np.float32)
-        settings, channels, block = _settings(node), self.shapes[source][1], block_size()
+        settings, channels, block = settings_of(node), self.shapes[source][1], block_size()
         groups = settings.get("group", 1)
         depthwise = groups == channels == len(weights)
         if groups > 1 and not depthwise and (channels // groups % block or len(weights) // groups % block):
@@ -108,14 +107,27 @@ class _Blocker:
         if self.use_winograd and is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
             return result
 
-        attributes = settings | self._fused_activation(node)
+        shape = self.shapes[self.result]
         if groups == 1 and channels < block and source in self.plain:
-            value = direct.convolve_picture(self.edit.value(source), self.shapes[source], weights, bias, attributes)
-        elif weights.shape[2:] == (1, 1) and settings.keys() <= {"group"}:
-            return direct.convolve_pointwise(self._map(source), weights, bias, attributes)
-        else:
-            value = direct.convolve(self._ordered(source), weights, bias, attributes)
-        return Map.ordered(value, self.shapes[self.result])
+            picture, attributes = self.edit.value(source), settings | self._fused_activation(node)
+            return Map.ordered(direct.convolve_picture(picture, self.shapes[source], weights, bias, attributes), shape)
+        is_pointwise = weights.shape[2:] == (1, 1) and settings.keys() <= {"group"}  # leaves pixels where they are
+        x = self._map(source) if is_pointwise else self._ordered(source)
+        result = replace(x, channels=len(weights)) if is_pointwise else Map.ordered(x.value, shape)
+        last, addend = self._fused_sum(node, result)
+        attributes = settings | self._fused_activation(last)
+        return replace(result, value=direct.convolve(x, weights, bias, addend, attributes))
+
+    def _fused_sum(self, node: Node, result: Map) -> tuple[Node, Value | None]:
+        """A convolution can add its result into a map that is ready. Gives the last node fused, and that map."""
+        add = self.edit.only_reader(node, "Add")
+        other = next((self.maps[name] for name in add.inputs if name in self.maps), None) if add else None
+        if not add or not other or other.shape != result.shape:
+            return node, None
+        if result.shares_slots() and not other.is_laid_out_like(result):
+            return node, None
+        self._fuse(add)
+        return add, other.laid_out_like(result).value
 
     def _fused_activation(self, node: Node) -> dict[str, Any]:
         if not (activation := self.edit.only_reader(node, "LeakyRelu", "Relu")):
@@ -135,18 +147,17 @@ class _Blocker:
             self._fuse(pool)
         else:
             layer = replace(layer, pooled=False)
-        result = winograd.convolve(self._map(node.inputs[0]), weights, bias, layer, tile)
-        return result.in_order() if prod(result.grid) > _MOST_UNUSED * result.slots.size else result
+        return _compact(winograd.convolve(self._map(node.inputs[0]), weights, bias, layer, tile))
 
     def _halves(self, pool: Node) -> bool:
         """Whether a pool of an even map takes 2x2 windows from its corner. They never reach Darknet's padding."""
-        settings = _settings(pool)
+        settings = settings_of(pool)
         top, left, bottom, right = settings.pop("pads", [0] * 4)
         is_2x2 = list(pool.attributes["kernel_shape"]) == [2, 2] and settings == {"strides": [2, 2]}
         return is_2x2 and top == left == 0 and max(bottom, right) <= 1
 
     def pool(self, node: Node) -> Map | None:
-        if _settings(node).keys() - {"pads", "strides"}:
+        if settings_of(node).keys() - {"pads", "strides"}:
             return None
         value = blocked_op(node.op, self._ordered(node.inputs[0]).value, **node.attributes)
         return Map.ordered(value, self.shapes[self.result])
@@ -157,7 +168,7 @@ class _Blocker:
         tensors = [name for name in node.inputs if name not in scalars]
         if any(self.shapes.get(name) != shape for name in tensors):
             return None
-        if node.op == "Div" and shape[1] % block_size():  # 0 / 0 in an unused channel would spread
+        if node.op in ("Div", "Exp") and shape[1] % block_size():  # an infinity in an unused channel would spread
             return None
         maps = dict(zip(tensors, self._alike(tensors), strict=True))
         operands = [maps[name].value if name in maps else self.edit.value(name) for name in node.inputs]
@@ -175,6 +186,8 @@ class _Blocker:
         return Map.ordered(y.reshape(images, -1, height, width), shape)
 
     def concat(self, node: Node) -> Map | None:
+        if node.attributes["axis"] == 2 and all(name in self.maps for name in node.inputs):
+            return self._stacked([self.maps[name] for name in node.inputs])
         if node.attributes["axis"] != 1 or any(name not in self.shapes for name in node.inputs):
             return None
         if any(self.shapes[name][1] % block_size() for name in node.inputs[:-1]):
@@ -183,11 +196,22 @@ class _Blocker:
         value = self.edit.new.op("Concat", *(x.value for x in maps), axis=1)
         return replace(maps[0], value=value, channels=self.shapes[self.result][1])
 
+    def _stacked(self, strips: list[Map]) -> Map | None:
+        if len({x.grid for x in strips}) > 1:
+            return None
+        count, height, width = strips[0].grid
+        slots = np.concatenate([x.slots + index * count * height * width for index, x in enumerate(strips)], axis=1)
+        value = self.edit.new.op("Concat", *(x.value for x in strips), axis=0)
+        return _compact(Map(value, strips[0].channels, (len(strips) * count, height, width), slots))
+
     def slice(self, node: Node) -> Map | None:
         match [self.constants[name].tolist() if name in self.constants else None for name in node.inputs[1:]]:
             case [[start], [_], [1]] | [[start], [_], [1], [1]] if start >= 0 and start % block_size() == 0:
                 x, channels = self.maps[node.inputs[0]], self.shapes[self.result][1]
                 return replace(x, value=x.value[:, start : start + whole_blocks(channels)], channels=channels)
+            case [[start], [stop], [2], [1]]:
+                x = self.maps[node.inputs[0]]
+                return replace(x, slots=x.slots[:, start:stop])
         return None
 
     def upsample(self, node: Node) -> Map | None:
@@ -202,23 +226,17 @@ class _Blocker:
         return None
 
 
-def _settings(node: Node) -> dict[str, Any]:
-    """The attributes of a convolution or pool that differ from ONNX's defaults."""
-    return {
-        key: np.array(value).tolist()
-        for key, value in node.attributes.items()
-        if key in _DEFAULTS and np.any(np.not_equal(value, _DEFAULTS[key]))
-    }
+def _compact(x: Map) -> Map:
+    return x.in_order() if prod(x.grid) > _MOST_UNUSED * x.slots.size else x
 
 
 _REPEATING = {(None, None), ("asymmetric", "floor")}
-_ELEMENTWISE = "Add Clip Div Elu HardSigmoid LeakyRelu Neg Relu Selu Sigmoid Softplus Sub Tanh"
 _RULES: dict[str, Callable[[_Blocker, Node], Map | None]] = {
     "Conv": _Blocker.convolution,
     "Concat": _Blocker.concat,
-    "Mul": _Blocker.product,
     "Resize": _Blocker.upsample,
     "Slice": _Blocker.slice,
     **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool"], _Blocker.pool),
-    **dict.fromkeys(_ELEMENTWISE.split(), _Blocker.elementwise),
+    **dict.fromkeys(ELEMENTWISE, _Blocker.elementwise),
+    "Mul": _Blocker.product,
 }

@@ -2,8 +2,41 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from darkparse.graph.builder import Graph, Node, Value
+
+ELEMENTWISE = frozenset(
+    {
+        "Add",
+        "Clip",
+        "Div",
+        "Elu",
+        "Exp",
+        "HardSigmoid",
+        "LeakyRelu",
+        "Mul",
+        "Neg",
+        "Relu",
+        "Selu",
+        "Sigmoid",
+        "Softplus",
+        "Sub",
+        "Tanh",
+    }
+)
+
+_DEFAULTS = {
+    "pads": 0,
+    "strides": 1,
+    "dilations": 1,
+    "group": 1,
+    "ceil_mode": 0,
+    "storage_order": 0,
+    "auto_pad": "NOTSET",
+}
 
 
 class Edit:
@@ -56,3 +89,12 @@ class Edit:
     def finish(self) -> Graph:
         """The new graph, without whatever it no longer needs."""
         return self.new.cut(self.new.inputs, self.new.outputs)
+
+
+def settings_of(node: Node) -> dict[str, Any]:
+    """The attributes of a convolution or pool that differ from ONNX's defaults."""
+    return {
+        key: np.array(value).tolist()
+        for key, value in node.attributes.items()
+        if key in _DEFAULTS and any(item != _DEFAULTS[key] for item in np.ravel(value))
+    }

@@ -7,8 +7,10 @@ import numpy as np
 from darkparse.graph.builder import Graph, Port
 from darkparse.runtime.session import Session
 
+Shapes = dict[str, tuple[int, ...]]
 
-def static_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
+
+def static_shapes(graph: Graph) -> Shapes:
     """The shape of each tensor whose dimensions are all known, as onnxruntime infers it."""
     weights = {name: array for name, array in graph.constants.items() if array.dtype == np.float32 and array.size > 16}
     outline = replace(

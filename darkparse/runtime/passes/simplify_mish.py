@@ -1,8 +1,9 @@
-"""Mish after a convolution takes one sigmoid and four cheap steps, instead of a logarithm and two exponentials.
+"""Mish after a convolution takes one exponential and four cheap steps, instead of a logarithm and two exponentials.
 
-With z = -x and s = sigmoid(z), x * tanh(softplus(x)) = z - z / ((s * s + 1) / 2). The convolution's weights are negated
-so that it yields z for nothing.
+With e = exp(x), x * tanh(softplus(x)) = x - x / (1 + e + e * e / 2). Where e overflows, the quotient is rightly 0.
 """
+
+import numpy as np
 
 from darkparse.graph.builder import Graph, Node
 from darkparse.runtime.passes.editing import Edit
@@ -11,20 +12,20 @@ from darkparse.runtime.passes.editing import Edit
 def simplify_mish(graph: Graph) -> Graph:
     edit = Edit(graph)
     for node in edit.pending():
-        if not (mish := _mish_after(node, edit)):
-            edit.keep(node)
-            continue
-        edit.absorb(*mish)
-        negated = [-graph.constants[name] for name in node.inputs[1:]]
-        z = edit.value(node.inputs[0]).op("Conv", *negated, **node.attributes)
-        s = z.op("Sigmoid")
-        z.op("Sub", z / (s * s).op("HardSigmoid", alpha=0.5, beta=0.5))  # one step for the sum and the halving
-        edit.name_last(mish[-1].outputs[0])
+        edit.keep(node)
+        if mish := _mish_after(node, edit):
+            edit.absorb(*mish)
+            x, ones = edit.value(node.outputs[0]), np.ones(len(graph.constants[node.inputs[1]]), np.float32)
+            e = x.op("Exp")
+            # As a depthwise convolution, the halving and both sums are one step.
+            divisor = (e * e).op("Conv", ones.reshape(-1, 1, 1, 1) / 2, ones, group=len(ones)) + e
+            x.op("Sub", x / divisor)
+            edit.name_last(mish[-1].outputs[0])
     return edit.finish()
 
 
 def _mish_after(node: Node, edit: Edit) -> list[Node]:
-    if node.op != "Conv" or node.domain or any(name not in edit.old.constants for name in node.inputs[1:]):
+    if node.op != "Conv" or np.ndim(edit.old.constants.get(node.inputs[1], 0)) != 4:
         return []
     match edit.readers(node.outputs[0]):
         case [Node(op="Softplus") as softplus, Node(op="Mul") as product]:

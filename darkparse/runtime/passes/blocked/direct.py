@@ -1,6 +1,5 @@
 """Convolutions computed term by term, on the blocked kernels."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -17,18 +16,13 @@ from darkparse.runtime.passes.blocked.maps import (
 )
 
 
-def convolve(x: Map, weights: Floats, bias: Floats, attributes: dict[str, Any]) -> Value:
-    """A convolution over the grid of `x` that is dense, depthwise, or in groups of whole blocks."""
+def convolve(x: Map, weights: Floats, bias: Floats, addend: Value | None, attributes: dict[str, Any]) -> Value:
+    """A convolution over the grid of `x` that is dense, depthwise, or in groups of whole blocks, plus `addend`."""
     if weights.shape[1] == 1 and (groups := attributes.get("group", 1)) > 1:
         attributes = attributes | {"group": whole_blocks(groups)}
-        return blocked_op("Conv", x.value, _pack(weights, 1), _pack_bias(bias), **attributes)
+        return blocked_op("Conv", x.value, _pack(weights, 1), _pack_bias(bias), addend, **attributes)
     weights = zero_extended(weights, len(weights), whole_blocks(weights.shape[1]))
-    return blocked_op("Conv", x.value, _pack(weights, block_size()), _pack_bias(bias), **attributes)
-
-
-def convolve_pointwise(x: Map, weights: Floats, bias: Floats, attributes: dict[str, Any]) -> Map:
-    """A 1x1 convolution, which leaves each pixel where it is."""
-    return replace(x, value=convolve(x, weights, bias, attributes), channels=len(weights))
+    return blocked_op("Conv", x.value, _pack(weights, block_size()), _pack_bias(bias), addend, **attributes)
 
 
 def convolve_picture(
