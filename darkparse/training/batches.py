@@ -23,6 +23,7 @@ from darkparse.training.recipe import SIZE_PERIOD, Recipe, training_sizes
 
 CACHE_BYTES = 2**30  # of decoded pictures
 
+_MOST_LOADERS = 8
 _OVERSIZE = 2  # pictures are kept at up to this many times the largest input, which leaves detail for any crop
 _ORDER, _SIZE, _PICTURE = range(3)  # separate random streams
 
@@ -56,8 +57,9 @@ class Batches:
         """Iterations count from 1."""
         return self.sizes[default_rng([self._seed, _SIZE, (iteration - 1) // SIZE_PERIOD]).integers(len(self.sizes))]
 
-    def stream(self, done: int, workers: int) -> Generator[Batch, None, None]:
+    def stream(self, done: int, threads: int) -> Generator[Batch, None, None]:
         """The mini-batches of every iteration after the first `done`."""
+        workers = min(threads, _MOST_LOADERS)
         pool = ThreadPoolExecutor(workers, "darkparse-loader")
         futures = (pool.submit(self.make, number) for number in count(done * self._recipe.subdivisions))
         try:

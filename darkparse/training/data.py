@@ -12,11 +12,13 @@ from darkparse.darknet.weights import Weights
 from darkparse.datasets.evaluation import evaluate
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset
+from darkparse.datasets.scoring import check_scorable
 from darkparse.detection.geometry import choose_resize
 from darkparse.errors import DatasetError
 from darkparse.graph.body import Body, build_graph
 from darkparse.locate import ModelFiles
 from darkparse.model import Model
+from darkparse.sources.images import image_size
 from darkparse.training.batches import Example
 
 _WHOLE = np.array([[0.5, 0.5, 1.0, 1.0]])
@@ -63,4 +65,9 @@ def read_training_data(dataset: Dataset, network: Network) -> TrainingData:
         ]
     if not any(len(example.class_id) for example in examples):
         raise DatasetError(f"{source} has no labelled object to learn from. Check where its labels are.")
-    return TrainingData(names, examples, read("valid", names) if split == "train" and dataset.has("valid") else None)
+    validation = read("valid", names) if split == "train" and dataset.has("valid") else None
+    if isinstance(validation, Labels):
+        check_scorable(validation, 0)
+    for image in (*labels.images, *(validation.images if validation else ())):
+        image_size(image)  # a file that is no picture is named now, not an epoch later
+    return TrainingData(names, examples, validation)

@@ -10,6 +10,8 @@ from darkparse.darknet.reader import parse_network
 Changes = Iterable[tuple[Section, Mapping[str, object]]]
 """New values for keys of sections. None removes a key."""
 
+_REMOVED = "\0"
+
 
 def edited(network: Network, changes: Changes) -> Network:
     lines: list[list[str]] = [[line] for line in network.text.split("\n")]
@@ -25,9 +27,6 @@ def edited(network: Network, changes: Changes) -> Network:
                 added.append(f"{key}={value}")
         lines[last - 1] += added
     return parse_network("\n".join(line for group in lines for line in group if line is not _REMOVED), network.source)
-
-
-_REMOVED = "\0"
 
 
 def with_classes(network: Network, classes: int) -> Network:

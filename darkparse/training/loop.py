@@ -1,6 +1,5 @@
 """`train`: from a cfg and a dataset to weights, with validation, checkpoints and a clean stop."""
 
-import hashlib
 import math
 import signal
 import threading
@@ -13,25 +12,24 @@ from pathlib import Path
 
 from darkparse.darknet.network import Network
 from darkparse.datasets.reader import read_dataset
-from darkparse.errors import DatasetError, ModelError, logger, warn
+from darkparse.errors import ModelError, logger
 from darkparse.files import StrPath
 from darkparse.locate import ModelFiles
 from darkparse.runtime.devices import available_threads
 from darkparse.training.batches import Batches
-from darkparse.training.checkpoint import Checkpoint, Record, Setup, read_checkpoint
+from darkparse.training.checkpoint import Checkpoint, Record
 from darkparse.training.data import TrainingData, read_training_data
-from darkparse.training.engines import ENGINES, open_engine
+from darkparse.training.engines import open_engine
 from darkparse.training.folder import Results, Saver
 from darkparse.training.losses import losses_of
-from darkparse.training.recipe import Recipe, frozen_layers, read_cfg, read_recipe
+from darkparse.training.plan import check_arguments, check_memory, check_plan, new_run, resumed_run
+from darkparse.training.recipe import Recipe, read_cfg, read_recipe
 from darkparse.training.report import Progress, score_name
-from darkparse.training.start import starting_weights
-from darkparse.training.trainer import Diverged, State, Trainer
+from darkparse.training.trainer import Diverged, Trainer
 
 SAVE_PERIOD = 100  # iterations
 
 _VALIDATION_SHARE = 10  # pictures learnt from for each one validated, at least
-_MOST_LOADERS = 4
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,7 @@ def train(
     `iterations` ends the run there instead of at `max_batches`, and `freeze` holds that many leading layers still.
     Ctrl-C saves and then raises KeyboardInterrupt. A resumed run keeps whatever is not given again.
     """
-    _check_arguments(iterations=(iterations, 1), freeze=(freeze, 0), seed=(seed, 0), threads=(threads, 1))
+    check_arguments(iterations=(iterations, 1), freeze=(freeze, 0), seed=(seed, 0), threads=(threads, 1))
     if resume and overwrite:
         raise ModelError("--resume continues a run and --overwrite replaces it. Give one of them.")
     network = read_cfg(cfg)
@@ -78,14 +76,10 @@ def train(
             f"There is no {results.checkpoint} to resume. Give the run's folder with -o, or omit --resume."
         )
     data = read_training_data(source, network)
-    if resume:
-        run = _resumed(results.checkpoint, network, data, seed, freeze)
-    else:
-        start, fresh = starting_weights(network, weights and Path(weights).expanduser(), seed or 0)
-        setup = Setup(_digest(network), data.digest(), recipe.max_batches, ENGINES[0])
-        run = Checkpoint(setup, State(start, seed or 0, freeze or 0, fresh))
+    run = resumed_run(results.checkpoint, network, data, seed, freeze) if resume else None
+    run = run or new_run(network, recipe, data, weights, seed or 0, freeze or 0)
     run.setup.iterations, run.setup.engine = iterations or run.setup.iterations, engine or run.setup.engine
-    _check_plan(network, recipe, run)
+    check_plan(network, recipe, run)
     _Loop(network, recipe, data, run, results, threads or available_threads()).run(device, resume)
     best = (
         f", best {score_name(bool(network.heads))} {run.best.score:.3f} at iteration {run.best.iteration}"
@@ -108,11 +102,12 @@ class _Loop:
 
     def run(self, device: str, resumed: bool) -> None:
         run, recipe, state = self._run, self._recipe, self._run.state
-        loaders = min(_MOST_LOADERS, math.ceil(self._threads / 4))
         with (
             closing(open_engine(run.setup.engine, device, self._threads)) as engine,
-            closing(self._batches.stream(state.iteration, loaders)) as batches,
+            closing(self._batches.stream(state.iteration, self._threads)) as batches,
         ):
+            if engine.device == "cpu":
+                check_memory(self._network.resized(self._batches.sizes[-1]), recipe, state.freeze)
             trainer = Trainer(self._network, recipe, state, engine)
             trainer.prepare(self._batches.size_at(state.iteration + 1))  # refuses what has no gradient
             self._announce(engine.device)
@@ -159,55 +154,6 @@ class _Loop:
         logger.info(
             f"Training {Path(self._network.source).name} at {sizes} on {len(data.examples):,} pictures, {validation}: "
             f"{run.setup.iterations:,} iterations of {self._recipe.images}, with {run.setup.engine} on {device}."
-        )
-
-
-def _check_arguments(**bounded: tuple[int | None, int]) -> None:
-    for name, (value, least) in bounded.items():
-        if value is not None and value < least:
-            raise ModelError(f"{name} must be {least} or more, not {value}.")
-
-
-def _digest(network: Network) -> str:
-    """Of the settings alone, so that comments and spacing may change."""
-    sections = [network.section, *(placed.section for placed in network.layers)]
-    settings = [sorted((key, "".join(lines[0].value.split())) for key, lines in s.entries.items()) for s in sections]
-    return hashlib.sha256(ascii(settings).encode()).hexdigest()
-
-
-def _resumed(path: Path, network: Network, data: TrainingData, seed: int | None, freeze: int | None) -> Checkpoint:
-    run = read_checkpoint(path, network, _digest(network))
-    if run.setup.examples != data.digest():
-        raise DatasetError(
-            f"{path} was trained on other pictures or labels. Give that dataset, or start a new run with --weights "
-            "from its last weights."
-        )
-    for name, given, kept in (("seed", seed, run.state.seed), ("freeze", freeze, run.state.freeze)):
-        if given not in (None, kept):
-            raise ModelError(f"{path} was trained with --{name} {kept}. Leave out --{name} to resume it.")
-    logger.info(f"Resuming {path} after iteration {run.state.iteration:,}.")
-    return run
-
-
-def _check_plan(network: Network, recipe: Recipe, run: Checkpoint) -> None:
-    total, state = run.setup.iterations, run.state
-    if not total:
-        raise network.section.error("[net] has no max_batches. Add it, or give --iterations.", "max_batches")
-    if total < state.iteration:
-        raise ModelError(f"The run is at iteration {state.iteration:,} already. Give --iterations above that.")
-    if total < recipe.burn_in:
-        warn(
-            f"The run ends within burn_in={recipe.burn_in}, at a rate of only {recipe.rate(total):.2g}. "
-            "For a short schedule, use `darkparse new --iterations`."
-        )
-    if total > recipe.max_batches and recipe.policy == "poly":
-        raise network.section.error(
-            f"policy=poly learns nothing after max_batches={recipe.max_batches}. Raise it.", "max_batches"
-        )
-    if random := [index for index in state.fresh if index < max(state.freeze, frozen_layers(network, total))]:
-        warn(
-            f"Layer {random[0]} is frozen, but was not loaded, so it stays random. "
-            "Freeze fewer layers, or give --weights."
         )
 
 

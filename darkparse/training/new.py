@@ -23,8 +23,8 @@ from darkparse.training.losses import losses_of
 from darkparse.training.recipe import read_cfg, read_recipe, size_unit, training_sizes
 
 BATCH = 16
-EPOCHS, LEAST_ITERATIONS = 100, 2000
-DETECTOR_RATE, CLASSIFIER_RATE = 0.0005, 0.01
+EPOCHS, LEAST_ITERATIONS = 100, 1500
+DETECTOR_RATE, CLASSIFIER_RATE = 0.001, 0.01
 
 _USUAL_SIDE = 416
 _PASS_VALUES = 2**28  # of layer outputs in one forward pass, which then needs about 3 GB
@@ -80,8 +80,8 @@ def new_cfg(
         network = network if network.heads else detector_from(network)
         losses_of(network)
         size = size or _suitable_size(network, labels.images)
-    width, height = network.resized(size).size
-    network = with_classes(edited(network, [(network.section, {"width": width, "height": height})]), len(labels.names))
+    network = _with_size(with_classes(network, len(labels.names)), size)
+    width, height = network.size
     if isinstance(labels, Labels):
         network = _with_anchors(network, labels)
     network = edited(network, [(network.section, _schedule(network, len(labels), iterations))])
@@ -127,6 +127,13 @@ def _suitable_size(network: Network, images: Sequence[Path]) -> tuple[int, int]:
     unit = size_unit(network)
     width, height = (max(1, round(math.sqrt(area * shape) / unit)) * unit for shape in (aspect, 1 / aspect))
     return width, height
+
+
+def _with_size(network: Network, size: Size | None) -> Network:
+    net, (width, height) = network.section, network.resized(size).size
+    keys: list[str] = [key for key in ("min_crop", "max_crop") if key in net.entries]
+    crops = {key: math.ceil(net.get(key, int) * width / network.input.width) for key in keys}
+    return edited(network, [(net, {"width": width, "height": height, **crops})])
 
 
 def _with_anchors(network: Network, labels: Labels) -> Network:

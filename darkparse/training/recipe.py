@@ -150,9 +150,7 @@ def _refuse_unsupported(network: Network) -> None:
     ]
     if found:
         named = ", ".join(f"{entry} (line {entry.line})" for entry in found[:10])
-        raise CfgError(
-            f"{network.source}:{found[0].line}: training does not implement {named}. Remove to train without."
-        )
+        raise CfgError(f"{network.source}:{found[0].line}: training does not implement {named}. Delete that to go on.")
 
 
 def frozen_layers(network: Network, iteration: int) -> int:

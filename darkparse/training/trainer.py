@@ -18,6 +18,7 @@ from darkparse.training.recipe import Recipe, frozen_layers
 
 ROLLING_MOMENTUM = 0.01
 
+_QUICK_MOMENTUM = 0.1
 _CHUNK = 1 << 15  # values updated at a time, so that every pass over them but the first stays in the cache
 _DROPOUT = 3  # a random stream beside those of the batches
 
@@ -76,7 +77,8 @@ class Trainer:
         state.iteration += 1
         with np.errstate(all="ignore"):
             finite = [self._update(self._graph.parameters[name], gradient) for name, gradient in total.items()]
-        if not (np.isfinite(loss) and all(finite)):
+        rolling = (state.weights.layers[at][name] for (at, name), _ in self._graph.statistics.values())
+        if not (np.isfinite(loss) and all(finite) and all(np.isfinite(values).all() for values in rolling)):
             raise Diverged(
                 f"Training diverged at iteration {state.iteration}, at a rate of {recipe.rate(state.iteration):.3g}."
             )
@@ -97,12 +99,18 @@ class Trainer:
             for head, loss in zip(graph.heads, self._losses.values(), strict=True)
         ]
         for name, (slot, count) in graph.statistics.items():
-            unbiased = outputs[name] * (count / max(count - 1, 1) if slot.array == "variance" else 1)
-            # A new layer has no past to keep, so its statistics are usable from the first iterations.
-            share = max(ROLLING_MOMENTUM, min(1, 10 / number) if slot.layer in self._state.fresh else 0)
-            layers[slot.layer][slot.array] += np.float32(share) * (unbiased - layers[slot.layer][slot.array])
+            self._roll(slot, outputs[name] * (count / max(count - 1, 1) if slot.array == "variance" else 1), number)
         cost = sum(float(np.square(delta).sum()) for delta in deltas) / len(deltas)
         return cost, self._engine.backward(deltas)
+
+    def _roll(self, slot: Slot, statistic: NDArray[np.float32], number: int) -> None:
+        state, share = self._state, ROLLING_MOMENTUM
+        if slot.layer in state.fresh:
+            # A new layer has no past worth keeping, and at the full rate it changes faster than Darknet's average.
+            pace = min(1, self._recipe.rate(state.iteration + 1) / self._recipe.learning_rate)
+            share = max(share, _QUICK_MOMENTUM * pace, 1 / number)
+        rolling = state.weights.layers[slot.layer][slot.array]
+        rolling += np.float32(share) * (statistic - rolling)
 
     def _update(self, slot: Slot, gradient: NDArray[np.float32]) -> bool:
         """Returns whether the parameter is still finite."""

@@ -189,6 +189,12 @@ def test_frozen_layers_stay_and_stopbackward_lets_go(cfg, here, squares, no_char
         ("channels=3", "channels=2", (), "needs 1 or 3"),
         ("activation=leaky", "activation=stair", (), "Layer 0, a [convolutional], cannot be trained"),
         (HEAD + REGION, conv(16, 1) + REGION.replace("classes=2", "classes=3"), (), "has 2 classes, but"),
+        (
+            "width=64\nheight=64\nchannels=3\nbatch=8",
+            "width=4096\nheight=4096\nchannels=3\nbatch=4096",
+            (),
+            "Raise subdiv",
+        ),
         ("", "", ("--resume",), "There is no"),
         ("", "", ("--weights", "absent.weights"), "absent.weights: No such file"),
         ("", "", ("--freeze", 20), "nothing left to train"),

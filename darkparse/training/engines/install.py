@@ -40,8 +40,8 @@ def installed_folder() -> Path:
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         wanted, target = Path(scratch, "requirements.txt"), Path(scratch, "target")
         wanted.write_text(f"{PACKAGE}=={VERSION} " + " ".join(f"--hash=sha256:{digest}" for digest in _DIGESTS))
-        options = ["--quiet", "--no-deps", "--require-hashes", "--only-binary=:all:", "--target", target, "-r", wanted]
-        _run(*_installer(Path(scratch)), *options)
+        options = ["--quiet", "--no-deps", "--require-hashes", "--only-binary=:all:", f"--target={target}"]
+        _run(*_installer(Path(scratch)), *options, "-r", wanted)
         if not folder.is_dir():  # another run may have finished first
             target.rename(folder)
     return folder

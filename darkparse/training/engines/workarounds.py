@@ -84,10 +84,8 @@ def _softplus(x: Value, *_: object) -> Value:
 
 
 def _exponential_unit(x: Value, shape: Shape, result: Shape, node: Node) -> Value:
-    above = x.op("Relu")
-    return (above + ((x - above).op("Exp") - 1.0) * node.attributes.get("alpha", 1.0)) * node.attributes.get(
-        "gamma", 1.0
-    )
+    above, (alpha, gamma) = x.op("Relu"), (float(node.attributes.get(key, 1)) for key in ("alpha", "gamma"))
+    return (above + ((x - above).op("Exp") - 1.0) * alpha) * gamma
 
 
 def _average_pool(x: Value, shape: Shape, result: Shape, node: Node) -> Value:

@@ -1,6 +1,6 @@
 """The process in which onnxruntime-training runs: `python worker.py FOLDER THREADS`, with requests on standard input.
 
-Its package has the same name as the inference runtime, so this file is started by path and imports nothing of darkparse.
+Its package has the same name as the inference runtime, so this file is run by path and imports nothing of darkparse.
 The public API imports PyTorch and runs the forward pass twice, so the classes beneath it are used. They cannot change:
 the release is the last, and pinned.
 """

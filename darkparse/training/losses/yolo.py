@@ -56,10 +56,13 @@ class YoloLoss:
 
     def _responsible(self, truths: Truths) -> tuple[Indices, ...]:
         """Pairs of a truth and one of this head's anchors. The best anchor is sought among those of all heads."""
-        anchors = np.reshape(self._head.anchors[: 2 * max(self._head.num, self._head.anchors_needed)], (-1, 2))
+        head = self._head
+        anchors = np.reshape(
+            head.anchors[: 2 * min(max(head.num, head.anchors_needed), len(head.anchors) // 2)], (-1, 2)
+        )
         fit = shape_iou(truths.box[:, 2:] * self._picture[:0:-1], anchors)
         wanted = (fit > self._keys.iou_thresh) | (fit.argmax(1)[:, None] == np.arange(len(anchors)))
-        return np.nonzero(wanted[:, list(self._head.anchor_numbers)])
+        return np.nonzero(wanted[:, list(head.anchor_numbers)])
 
     def _assign(self, found: Predictors, truths: Truths, anchor: Indices, delta: Floats) -> None:
         keys, (image, box, class_id) = self._keys, truths

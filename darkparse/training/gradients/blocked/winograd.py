@@ -62,7 +62,7 @@ def _product(first: Value, second: Value, **transposed: int) -> Value:
 
 def _tiles(shape: Shape, side: int, margin: int) -> Rows:
     """For each [point, tile, block of channels], its row of the blocked map. One past the last row lies outside."""
-    images, channels, height, width = shape
+    images, _, height, width = shape
     count = prod(shape) // block_size()
     rows = np.arange(count, dtype=np.int32).reshape(images, -1, height, width)
     padding = [(0, 0), (0, 0), (margin, margin + -height % side), (margin, margin + -width % side)]
