@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Lock
 from typing import Any
 
@@ -186,14 +186,15 @@ class Model:
         return Model(self._whole_body().resized(size), self.files, *self._wishes)
 
     def settle(self) -> None:
-        """Start the session now, and let it use up the plain weights, which saves a copy of them.
+        """Tune now, and let go of the plain weights while doing so, which saves a copy of them.
 
-        From then on the model runs at its own size only, and cannot be pickled. Nothing else may share its body.
+        From then on the model runs at its own size only, and cannot be pickled.
         """
         with self._lock:
             if self.size not in self._runners:
-                self._runners[self.size] = Runner(self.body.graph, *self._chosen, consume=True)
-                self._settled = True
+                graph = replace(self.body.graph, constants=dict(self.body.graph.constants))  # the body may be shared
+                self.body, self._settled = replace(self.body, graph=replace(graph, constants={})), True
+                self._runners[self.size] = Runner(graph, *self._chosen, consume=True)
 
     def runner(self, size: tuple[int, int]) -> Runner:
         """Made at first use, so that nobody pays for a session that they do not run."""

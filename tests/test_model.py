@@ -87,8 +87,9 @@ def test_one_session_is_made_at_first_use_and_serves_every_method(here, monkeypa
 
 
 def test_a_settled_model_runs_but_says_what_it_can_no_longer_do(model):
+    twin = model.at_size(32)
     model.settle()
-    assert model.detect(spots.spotted(2)).xyxy.tolist() == [spots.box(2)]
+    assert [one.detect(spots.spotted(2)).xyxy.tolist() for one in (model, twin)] == [[spots.box(2)]] * 2
     for action in (pickle.dumps, lambda model: model.forward(np.zeros((1, 3, 8, 8), "f"))):
         with pytest.raises(ModelError, match="settled"):
             action(model)
