@@ -7,10 +7,15 @@ from darkparse.errors import DarkparseError as DarkparseError
 from darkparse.errors import DarkparseWarning as DarkparseWarning
 
 if TYPE_CHECKING:
+    from darkparse.datasets.anchors import cluster_anchors as cluster_anchors
+    from darkparse.datasets.evaluation import evaluate as evaluate
     from darkparse.detection.results import Detections as Detections
     from darkparse.export.convert import convert as convert
     from darkparse.model import Model as Model
     from darkparse.model import load as load
+    from darkparse.outputs.frame import Frame as Frame
+    from darkparse.training.loop import train as train
+    from darkparse.training.new import new_cfg as new_cfg
 
 # Each name is imported on first use, so that `import darkparse` loads neither OpenCV nor onnxruntime.
 _HOMES = {

@@ -8,6 +8,7 @@ import numpy as np
 from darkparse.darknet.layers.heads import Detection
 from darkparse.darknet.network import Network
 from darkparse.detection.nms import Floats
+from darkparse.detection.ops import Tensor
 from darkparse.errors import ModelError
 
 Resize = Literal["stretch", "letterbox", "crop"]
@@ -28,6 +29,11 @@ def choose_resize(network: Network, wanted: str | None = None) -> Resize:
         if wanted in (None, rule):
             return rule
     raise ModelError(f"{network.source} cannot be resized by '{wanted}'. Choose {' or '.join(rules)}.")
+
+
+def from_letterbox(centre: Tensor, size: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
+    """`share` is how much of the input the picture fills. As in Darknet, the margin is not rounded on the way back."""
+    return (centre - (1.0 - share) / 2.0) / share, size / share
 
 
 @dataclass(frozen=True)
@@ -52,11 +58,8 @@ class Placement:
         return cls(picture, scaled, size)
 
     def to_picture(self, centre_size: Floats) -> Floats:
-        """[n, 4] centres and sizes, from fractions of the input to fractions of the picture.
-
-        As in Darknet, the margin is not rounded here although it was when the picture was pasted.
-        """
+        """[n, 4] centres and sizes, from fractions of the input to fractions of the picture."""
         if self.scaled == self.input:
             return centre_size
         share = np.divide(self.scaled, self.input, dtype=np.float32)
-        return np.hstack([(centre_size[:, :2] - (1 - share) / 2) / share, centre_size[:, 2:] / share])
+        return np.hstack(from_letterbox(centre_size[:, :2], centre_size[:, 2:], share))

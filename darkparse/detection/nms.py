@@ -6,16 +6,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.darknet.layers.heads import Head, Yolo
+from darkparse.detection.ops import Tensor
 
 Floats = NDArray[np.floating[Any]]
 
 _BLOCK = 128  # boxes settled at a time: memory stays linear, and most comparisons are never made
 
 
+def edges(centre: Tensor, size: Tensor) -> tuple[Tensor, Tensor]:
+    half = size / 2.0
+    return centre - half, centre + half
+
+
 def corners(centre_size: Floats) -> Floats:
     """[..., 4] centres and sizes as x1, y1, x2, y2."""
-    centre, half = centre_size[..., :2], centre_size[..., 2:] / 2
-    return np.concatenate([centre - half, centre + half], -1)
+    return np.concatenate(edges(centre_size[..., :2], centre_size[..., 2:]), -1)
 
 
 def iou(first: Floats, second: Floats) -> Floats:

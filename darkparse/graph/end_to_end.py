@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.darknet.network import Network
-from darkparse.detection.geometry import LETTERBOX_GREY, Resize
+from darkparse.detection.geometry import LETTERBOX_GREY, Resize, from_letterbox
+from darkparse.detection.nms import edges
 from darkparse.graph.builder import Value
 from darkparse.graph.decoding import Decoded, candidate_count
 from darkparse.graph.ops import ONNX_FLOAT
@@ -20,15 +21,6 @@ class Fitted(NamedTuple):
     tensor: Value
     picture: Value
     share: Value | None
-
-
-def edges(centre: Value, size: Value) -> tuple[Value, Value]:
-    half = size / 2.0
-    return centre - half, centre + half
-
-
-def from_letterbox(centre: Value, size: Value, share: Value) -> tuple[Value, Value]:
-    return (centre - (1.0 - share) / 2.0) / share, size / share
 
 
 def to_grey(colour: Value) -> Value:

@@ -7,7 +7,7 @@ import numpy as np
 
 from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.detection.formulas import DEFAULT_HIER
-from darkparse.detection.nms import distance_exponent
+from darkparse.detection.nms import distance_exponent, edges
 from darkparse.errors import DarkparseError, ModelError
 from darkparse.graph import end_to_end
 from darkparse.graph.body import INPUT_NAME, Body
@@ -128,7 +128,7 @@ def _add_body(graph: Graph, body: Body, tensor: Value, input_name: str) -> list[
 def _best_class(decoded: Decoded) -> Value:
     scores = decoded.scores
     best = scores.op("ReduceMax", axes=[1]), scores.op("ArgMax", axis=1).op("Cast", to=ONNX_FLOAT)
-    return scores.graph.op("Concat", *end_to_end.edges(decoded.centre, decoded.size), *best, axis=1).transpose(0, 2, 1)
+    return scores.graph.op("Concat", *edges(decoded.centre, decoded.size), *best, axis=1).transpose(0, 2, 1)
 
 
 def _at_another_size(body: Body) -> Network | None:

@@ -167,6 +167,7 @@ def _crop(layer: spatial.Crop, site: Site, x: Value) -> Value:
 
 def _softmax(layer: spatial.Softmax, site: Site, x: Value) -> Value:
     logits = x if layer.temperature == 1 else x / layer.temperature
+    y: Value
     if layer.tree and site.network.tree:
         y = hierarchy_of(site.network.tree).sibling_softmax(GraphOps(x.graph), logits.reshape(0, -1, 1))
     else:
@@ -192,8 +193,7 @@ def _shortcut(layer: merging.Shortcut, site: Site, *terms: Value) -> Value:
     elif (layer.alpha, layer.beta) != (1, 1):  # both apply only where something is added
         reached = _align(terms[1] * 0.0 + 1.0, shapes[1], target)
         aligned = [aligned[0] * (reached * (layer.alpha - 1) + 1.0), aligned[1] * layer.beta]
-    total: Value = sum(aligned[1:], aligned[0])
-    return total
+    return sum(aligned[1:], aligned[0])
 
 
 def _normalised(layer: merging.Shortcut, weights: Value) -> Value:
