@@ -13,4 +13,5 @@ except ImportError as cause:
         "or replace the package opencv-python with opencv-python-headless."
     ) from None
 
-cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)  # a failure is reported once, by darkparse
+# A failure is reported once, by darkparse. Level 0 is silent, and the function moved during OpenCV 4.
+getattr(cv2.utils, "logging", cv2).setLogLevel(0)
