@@ -58,13 +58,15 @@ def _stem(graph: Graph, shapes: Shapes) -> tuple[list[Node], _Reach] | None:
     last_read = {name: index for index, node in enumerate(graph.nodes) for name in node.inputs}
     last_read |= {port.name: len(graph.nodes) for port in graph.outputs}
     sizes = [prod(shapes.get(node.outputs[0], ())) for node in graph.nodes]
+    quarter = max(sizes, default=0) / 4
+    last_large = max((index for index, size in enumerate(sizes) if size > quarter), default=0)
     reaches = {graph.inputs[0].name: _Reach()}
     for index, node in enumerate(graph.nodes):
         if not (reach := _reach_of(node, reaches, graph, shapes)):
             return None
         reaches[node.outputs[0]] = reach
-        needed = [name for name in reaches if last_read.get(name, 0) > index]
-        if needed == node.outputs and 4 * max(sizes[index:]) <= max(sizes):
+        reaches = {name: reach for name, reach in reaches.items() if last_read.get(name, 0) > index}
+        if index > last_large and list(reaches) == node.outputs:
             return graph.nodes[: index + 1], reach
     return None
 
