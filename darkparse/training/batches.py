@@ -1,7 +1,8 @@
 """Mini-batches, made in the background. Each depends on the seed and its own number alone, so a run can be resumed."""
 
+import math
 from collections import deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from itertools import count, islice
@@ -62,6 +63,8 @@ class Batches:
         workers = min(threads, _MOST_LOADERS)
         pool = ThreadPoolExecutor(workers, "darkparse-loader")
         futures = (pool.submit(self.make, number) for number in count(done * self._recipe.subdivisions))
+        opencv_threads = cv2.getNumThreads()
+        cv2.setNumThreads(1)  # its own threads would spin on the engine's cores
         try:
             ahead = deque(islice(futures, workers))
             while True:
@@ -70,9 +73,15 @@ class Batches:
                 yield batch
         finally:
             pool.shutdown(cancel_futures=True)
+            cv2.setNumThreads(opencv_threads)
 
-    def make(self, number: int) -> Batch:
-        pictures, size = self._recipe.mini_batch, self.size_at(number // self._recipe.subdivisions + 1)
+    def sample(self, pictures: float) -> Iterator[Batch]:
+        """A fixed few mini-batches at the cfg's own size, to measure batch statistics on."""
+        numbers = range(math.ceil(pictures / self._recipe.mini_batch))
+        return (self.make(number, self._network.size) for number in numbers)
+
+    def make(self, number: int, size: Size | None = None) -> Batch:
+        pictures, size = self._recipe.mini_batch, size or self.size_at(number // self._recipe.subdivisions + 1)
         images = np.empty((pictures, self._network.input.channels, size[1], size[0]), np.float32)
         parts = []
         for slot, planes in enumerate(images):

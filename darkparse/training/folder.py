@@ -63,12 +63,12 @@ class Saver:
                 temporary.write_bytes(text.encode())
         write_checkpoint(self._results.checkpoint, run)
 
-    def save(self, run: Checkpoint) -> None:
+    def save(self, run: Checkpoint, best: Weights | None) -> None:
         """The checkpoint goes last: a run killed before that repeats these iterations, and writes the same again."""
-        weights = Weights(run.state.weights.layers, Header(seen=run.state.iteration * self._images))
-        write_weights(self._results.last, self._network, weights)
-        if not run.best or run.best.iteration == run.state.iteration:
-            write_weights(self._results.weights, self._network, weights)
+        header = Header(seen=run.state.iteration * self._images)
+        for path, weights in ((self._results.last, run.state.weights), (self._results.weights, best)):
+            if weights:
+                write_weights(path, self._network, Weights(weights.layers, header))
         write_log(self._results.log, run.history, bool(self._network.heads))
         write_checkpoint(self._results.checkpoint, run)
 

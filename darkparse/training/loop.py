@@ -25,11 +25,13 @@ from darkparse.training.losses import losses_of
 from darkparse.training.plan import check_arguments, check_memory, check_plan, new_run, resumed_run
 from darkparse.training.recipe import Recipe, read_cfg, read_recipe
 from darkparse.training.report import Progress, score_name
-from darkparse.training.trainer import Diverged, Trainer
+from darkparse.training.trainer import Trainer
 
 SAVE_PERIOD = 100  # iterations
 
+_CHART_PERIOD = 500
 _VALIDATION_SHARE = 10  # pictures learnt from for each one validated, at least
+_SAMPLE_SHARE, _LEAST_SAMPLE = 20, 96  # likewise for those that batch statistics are measured on
 
 
 @dataclass(frozen=True)
@@ -115,37 +117,35 @@ class _Loop:
             with _deferred_stop() as stop:
                 if not resumed:
                     self._saver.begin(run)
-                while state.iteration < run.setup.iterations and not stop.is_set():
+                stopping = state.iteration == run.setup.iterations
+                while not stopping:
                     started = time.perf_counter()
-                    try:
-                        loss = trainer.step(islice(batches, recipe.subdivisions))
-                    except Diverged as error:
-                        raise Diverged(f"{error} That step was not saved. Lower learning_rate in the cfg.") from None
-                    self._record(loss, time.perf_counter() - started, engine.device)
+                    loss = trainer.step(islice(batches, recipe.subdivisions))
+                    iteration, seconds = state.iteration, time.perf_counter() - started
+                    size = self._batches.size_at(iteration)
+                    run.history.append(Record(iteration, loss, recipe.rate(iteration), *size, seconds))
+                    stopping = stop.is_set() or iteration == run.setup.iterations
+                    if stopping or iteration % SAVE_PERIOD == 0:
+                        self._save(trainer, engine.device)
+                    if not stopping and iteration % max(self._validation_period, _CHART_PERIOD) == 0:
+                        self._saver.chart(run)
                     progress.update(run.history)
-                if run.history:
-                    self._saver.save(run)
-        if run.history:
-            self._saver.chart(run)
-            self._saver.export()
+        self._saver.chart(run)
+        self._saver.export()
         if state.iteration < run.setup.iterations:
             logger.info(f"Stopped and saved at iteration {state.iteration}. Add --resume to the same command to go on.")
             raise KeyboardInterrupt
 
-    def _record(self, loss: float, seconds: float, device: str) -> None:
-        run, iteration, score = self._run, self._run.state.iteration, None
-        last = iteration == run.setup.iterations
-        if self._data.validation and (last or iteration % self._validation_period == 0):
-            score = self._data.score(
-                self._network, run.state.weights, ModelFiles(self._files.cfg), device, self._threads
-            )
-        run.history.append(
-            Record(iteration, loss, self._recipe.rate(iteration), *self._batches.size_at(iteration), seconds, score)
-        )
-        if iteration % SAVE_PERIOD == 0 and not last:
-            self._saver.save(run)
-            if iteration % max(self._validation_period, 5 * SAVE_PERIOD) == 0:
-                self._saver.chart(run)
+    def _save(self, trainer: Trainer, device: str) -> None:
+        """Validates if that is due. Until there is a score, the latest weights count as the best."""
+        run, iteration = self._run, self._run.state.iteration
+        due = self._data.validation and (iteration == run.setup.iterations or iteration % self._validation_period == 0)
+        pictures = max(_LEAST_SAMPLE, self._validation_period * self._recipe.images / _SAMPLE_SHARE)
+        weights = trainer.settled(self._batches.sample(pictures)) if due or not run.best else None
+        if due and weights:
+            score = self._data.score(self._network, weights, ModelFiles(self._files.cfg), device, self._threads)
+            run.history[-1] = run.history[-1]._replace(score=score)
+        self._saver.save(run, weights if run.best in (None, run.history[-1]) else None)
 
     def _announce(self, device: str) -> None:
         run, data = self._run, self._data

@@ -18,9 +18,10 @@ from darkparse.training.recipe import Recipe, frozen_layers
 
 ROLLING_MOMENTUM = 0.01
 
-_QUICK_MOMENTUM = 0.1
 _CHUNK = 1 << 15  # values updated at a time, so that every pass over them but the first stays in the cache
 _DROPOUT = 3  # a random stream beside those of the batches
+
+_Array = NDArray[np.float32]
 
 
 class Diverged(ModelError):
@@ -37,7 +38,7 @@ class State:
     fresh: list[int] = field(default_factory=list)
     """The layers that started out random."""
     iteration: int = 0
-    velocity: dict[Slot, NDArray[np.float32]] = field(default_factory=dict)
+    velocity: dict[Slot, _Array] = field(default_factory=dict)
 
 
 class Trainer:
@@ -69,7 +70,7 @@ class Trainer:
         total: Arrays = {}
         for number, batch in enumerate(batches, state.iteration * recipe.subdivisions + 1):
             with np.errstate(all="ignore"):  # what overflows is caught below
-                cost, gradients = self.gradients(batch, number)
+                cost, gradients = self._gradients(batch, number)
             loss += cost / recipe.images
             total = (
                 {name: np.add(total[name], part, out=part) for name, part in gradients.items()} if total else gradients
@@ -79,13 +80,34 @@ class Trainer:
             finite = [self._update(self._graph.parameters[name], gradient) for name, gradient in total.items()]
         rolling = (state.weights.layers[at][name] for (at, name), _ in self._graph.statistics.values())
         if not (np.isfinite(loss) and all(finite) and all(np.isfinite(values).all() for values in rolling)):
-            raise Diverged(
-                f"Training diverged at iteration {state.iteration}, at a rate of {recipe.rate(state.iteration):.3g}."
-            )
+            raise self._diverged()
         return loss
 
-    def gradients(self, batch: Batch, number: int) -> tuple[float, Arrays]:
+    def settled(self, batches: Iterable[Batch]) -> Weights:
+        """The weights with their batch statistics measured afresh. The rolling ones lag while the rate is high."""
+        layers = [dict(arrays) for arrays in self._state.weights.layers]
+        measured = [self._forward(batch, number)[1] for number, batch in enumerate(batches)]
+        for same in zip(*measured, strict=True):
+            (at, name), _ = same[0]
+            layers[at][name] = np.mean([statistic for _, statistic in same], 0)
+            if not np.isfinite(layers[at][name]).all():
+                raise self._diverged()
+        return Weights(layers)
+
+    def _gradients(self, batch: Batch, number: int) -> tuple[float, Arrays]:
         """The summed loss and minus each parameter's gradient, for the `number`th mini-batch of the run."""
+        heads, statistics = self._forward(batch, number)
+        seen = number * self._recipe.mini_batch
+        deltas = [loss(head, batch.truths, seen) for head, loss in zip(heads, self._losses.values(), strict=True)]
+        for (at, name), statistic in statistics:
+            share = max(ROLLING_MOMENTUM, 1 / number if at in self._state.fresh else 0)  # a new layer has no past
+            rolling = self._state.weights.layers[at][name]
+            rolling += np.float32(share) * (statistic - rolling)
+        cost = sum(float(np.square(delta).sum()) for delta in deltas) / len(deltas)
+        return cost, self._engine.backward(deltas)
+
+    def _forward(self, batch: Batch, number: int) -> tuple[list[_Array], list[tuple[Slot, _Array]]]:
+        """The heads, and each batch mean and unbiased variance."""
         self.prepare((batch.images.shape[3], batch.images.shape[2]))
         graph, layers = self._graph, self._state.weights.layers
         feeds = {INPUT_NAME: batch.images} | {name: layers[at][array] for name, (at, array) in graph.parameters.items()}
@@ -93,26 +115,19 @@ class Trainer:
         for name, (shape, probability) in graph.masks.items():
             feeds[name] = (random.random(shape, np.float32) >= probability) * np.float32(1 / (1 - probability))
         outputs = self._engine.forward(feeds)
-        seen = number * self._recipe.mini_batch
-        deltas = [
-            loss(outputs[head], batch.truths, seen)
-            for head, loss in zip(graph.heads, self._losses.values(), strict=True)
+        return [outputs[head] for head in graph.heads], [
+            (slot, outputs[name] * (count / max(count - 1, 1) if slot.array == "variance" else 1))
+            for name, (slot, count) in graph.statistics.items()
         ]
-        for name, (slot, count) in graph.statistics.items():
-            self._roll(slot, outputs[name] * (count / max(count - 1, 1) if slot.array == "variance" else 1), number)
-        cost = sum(float(np.square(delta).sum()) for delta in deltas) / len(deltas)
-        return cost, self._engine.backward(deltas)
 
-    def _roll(self, slot: Slot, statistic: NDArray[np.float32], number: int) -> None:
-        state, share = self._state, ROLLING_MOMENTUM
-        if slot.layer in state.fresh:
-            # A new layer has no past worth keeping, and at the full rate it changes faster than Darknet's average.
-            pace = min(1, self._recipe.rate(state.iteration + 1) / self._recipe.learning_rate)
-            share = max(share, _QUICK_MOMENTUM * pace, 1 / number)
-        rolling = state.weights.layers[slot.layer][slot.array]
-        rolling += np.float32(share) * (statistic - rolling)
+    def _diverged(self) -> Diverged:
+        iteration = self._state.iteration
+        return Diverged(
+            f"Training diverged at iteration {iteration}, at a rate of {self._recipe.rate(iteration):.3g}. "
+            "That step was not saved. Lower learning_rate in the cfg."
+        )
 
-    def _update(self, slot: Slot, gradient: NDArray[np.float32]) -> bool:
+    def _update(self, slot: Slot, gradient: _Array) -> bool:
         """Returns whether the parameter is still finite."""
         state, recipe = self._state, self._recipe
         values, gradient = state.weights.layers[slot.layer][slot.array].reshape(-1), gradient.reshape(-1)

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 
 import darkparse
-from darkparse.darknet.weights import read_header, read_weights
+from darkparse.darknet.weights import read_header, read_weights, write_weights
 from darkparse.errors import DarkparseError, DarkparseWarning
 from darkparse.sources.images import read_image, write_image
 from darkparse.training import loop
 from darkparse.training.trainer import Trainer
-from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, write_squares
+from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, seeded, write_squares
 
 BODY = conv(16, stride=2) + POOL + conv(32) + POOL + conv(32, stride=2) + conv(32)
 RECIPE = {"learning_rate": 0.003, "burn_in": 3, "max_batches": 12, "hue": 0.02, "exposure": 1.2, "saturation": 1.2}
@@ -127,6 +127,18 @@ def test_a_killed_run_resumes_to_the_same_weights(cfg, here, squares, engine):
     subprocess.run([*command, "parts", "--resume"], check=True)
     for name in ("toy.weights", "toy_last.weights", "toy.onnx"):
         assert (here / "parts" / name).read_bytes() == (here / "whole" / name).read_bytes()
+
+
+def test_the_best_weights_have_fresh_statistics_and_the_last_have_rolling_ones(cfg, here, squares, no_chart):
+    cfg.write_text(net(64, 64, 8, max_batches=1, flip=0) + conv(4, 1, stride=16) + HEAD + REGION + "jitter=0\n")
+    network, start = seeded(cfg.read_text())
+    write_weights(here / "start.weights", network, start)
+    files = darkparse.train(cfg, squares, weights="start.weights").files
+    best, last = (read_weights(path, network).layers[0] for path in (files.weights, files.last))
+    colour = np.mean([read_image(path)[::16, ::16, ::-1] / 255 for path in squares.glob("train/*.png")], (0, 1, 2))
+    np.testing.assert_allclose(best["mean"], best["kernel"][:, :, 0, 0] @ colour, atol=1e-5)
+    np.testing.assert_allclose(last["mean"], 0.99 * start.layers[0]["mean"] + 0.01 * best["mean"], atol=1e-3)
+    np.testing.assert_array_equal(best["kernel"], last["kernel"])
 
 
 def test_a_used_folder_and_a_changed_run_are_refused(cli, cfg, here, squares, no_chart):
