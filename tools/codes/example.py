@@ -8,7 +8,7 @@ from PIL import Image, ImageDraw
 from tools.codes.symbols import symbol
 from tools.codes.textures import font
 
-SEED = 3  # 1 and 2 are the training and validation scenes
+SEED = 3  # no training or validation scene has it
 WIDTH, HEIGHT = 1920, 1280  # drawn at twice the final size
 
 INK = (28, 28, 32)

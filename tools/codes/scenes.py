@@ -1,5 +1,7 @@
 """One training picture: clutter, cards with codes, and what a cheap camera does to both."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 
@@ -9,7 +11,7 @@ from tools.codes.textures import log_uniform, smooth_noise
 
 SIDE = 288
 
-_SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
+SQUARE = np.array([[-0.5, -0.5], [0.5, -0.5], [0.5, 0.5], [-0.5, 0.5]])
 
 
 class Scenes:
@@ -26,10 +28,10 @@ class Scenes:
         rows, taken = [], []
         for _ in range(count):
             card = random_card(random, self._kinds[textures.text], self._kinds[textures.dead_leaves])
-            if box := _place(card, image, taken, random, alone=count == 1):
+            if box := place(card, image, taken, random, partial(any_pose, alone=count == 1)):
                 rows.append((card.class_id, *box))
         extent = min((max(row[3:]) for row in rows), default=random.uniform(0, 0.6))
-        return _photographed(image, random, extent), rows
+        return photographed(image, random, extent), rows
 
     def _clutter(self, random):
         image = self._surface(random)
@@ -39,7 +41,7 @@ class Scenes:
             mask, size = np.zeros_like(image), SIDE * log_uniform(random, 0.12, 1.1) * random.uniform(0.5, 1.3, 2)
             centre, shape = random.uniform(0, SIDE, 2), random.random()
             if shape < 0.55:
-                cv2.fillConvexPoly(mask, (_outline(random, size) + centre).astype(np.int32), 1)
+                cv2.fillConvexPoly(mask, (tilted(random, size) + centre).astype(np.int32), 1)
             elif shape < 0.75:
                 cv2.ellipse(mask, (centre, size, random.uniform(0, 180)), 1, -1)
             else:
@@ -53,47 +55,56 @@ class Scenes:
     def _surface(self, random):
         texture = self._textures[random.integers(len(self._textures))]
         size = textures.SIDE * log_uniform(random, 0.5, 1.8) * random.uniform(0.8, 1.25, 2)
-        matrix = _homography(
-            (_SQUARE + 0.5) * textures.SIDE, _outline(random, size) + random.uniform(0.3, 0.7, 2) * SIDE
-        )
+        matrix = homography((SQUARE + 0.5) * textures.SIDE, tilted(random, size) + random.uniform(0.3, 0.7, 2) * SIDE)
         image = cv2.warpPerspective(texture, matrix, (SIDE, SIDE), borderMode=cv2.BORDER_REFLECT)
         contrast = random.uniform(0.15, 1) ** 0.6
         dark = random.uniform(0, 1 - contrast) * 255
-        return _toned(image, *(dark, dark + contrast * 255)[:: 1 if random.random() < 0.7 else -1])
+        return toned(image, *(dark, dark + contrast * 255)[:: 1 if random.random() < 0.7 else -1])
 
 
-def _outline(random, size):
+def tilted(random, size):
     """A rectangle's corners about its centre: usually near upright or sideways, and seen in perspective."""
     angle = random.normal(0, random.choice([0.01, 0.06, 0.2])) + random.choice([0, 0, 0, 0, 0, 1, 2, 3]) * np.pi / 2
     angle = random.uniform(0, 2 * np.pi) if random.random() < 0.15 else angle
-    depth = 1 + _SQUARE @ random.normal(0, random.choice([0.02, 0.1, 0.2]), 2).clip(-0.35, 0.35)
+    depth = 1 + SQUARE @ random.normal(0, random.choice([0.02, 0.1, 0.2]), 2).clip(-0.35, 0.35)
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    return (_SQUARE * size / depth[:, None]) @ turn
+    return (SQUARE * size / depth[:, None]) @ turn
 
 
-def _homography(source, target):
+def homography(source, target):
     return cv2.getPerspectiveTransform(np.float32(source), np.float32(target))
 
 
-def _toned(image, black, white):
+def toned(image, black, white):
     return cv2.convertScaleAbs(image, alpha=(white - black) / 255, beta=black)
 
 
-def _place(card, image, taken, random, *, alone):
-    """Paste a card where it hides no earlier code, and give its code's box."""
+def stretched_outline(card, random):
+    """The network sees a picture stretched to a square, so a code's own proportions do not survive."""
+    return tilted(random, np.ptp(card_corners(card), axis=0)) * [np.exp(random.normal(-0.05, 0.25)), 1]
+
+
+def somewhere(outline, random, *, central):
+    return outline - outline.min(0) + random.beta(*[2 if central else 1] * 2, 2) * (SIDE - np.ptp(outline, axis=0))
+
+
+def any_pose(card, random, *, alone):
+    outline, least = stretched_outline(card, random), (0.09, 0.15)[card.class_id]
+    extent = random.uniform(0.3, 1) if alone and random.random() < 0.75 else log_uniform(random, least, 0.5)
+    outline *= extent * SIDE / np.ptp(outline, axis=0).max()
+    if card.class_id and alone and extent > 0.7 and random.random() < 0.15:  # a picture cropped to its barcode
+        outline[:, 1] *= random.uniform(0.6, 1) * SIDE / np.ptp(outline[:, 1])
+    return somewhere(outline, random, central=alone)
+
+
+def place(card, image, taken, random, pose):
+    """Paste a card where it hides no earlier code, and give the visible part of its code's box."""
     corners, (height, width) = card_corners(card), card.pixels.shape
-    edges = np.float32((_SQUARE + 0.5) * (width, height))
+    edges = np.float32((SQUARE + 0.5) * (width, height))
     for _ in range(8):
-        # The network sees a picture stretched to a square, so a code's own proportions do not survive.
-        outline = _outline(random, corners[2] - corners[0]) * [np.exp(random.normal(-0.05, 0.25)), 1]
-        least = (0.09, 0.15)[card.class_id]
-        extent = random.uniform(0.3, 1) if alone and random.random() < 0.75 else log_uniform(random, least, 0.5)
-        outline *= extent * SIDE / np.ptp(outline, axis=0).max()
-        if card.class_id and alone and extent > 0.7 and random.random() < 0.15:  # a picture cropped to its barcode
-            outline[:, 1] *= random.uniform(0.6, 1) * SIDE / np.ptp(outline[:, 1])
-        size = np.ptp(outline, axis=0)
-        start = random.beta(*[2 if alone else 1] * 2, 2) * (SIDE - size)
-        matrix = _homography(corners, outline - outline.min(0) + start)
+        outline = pose(card, random)
+        start, size = outline.min(0), np.ptp(outline, axis=0)
+        matrix = homography(corners, outline)
         if (np.c_[edges, np.ones(4)] @ matrix[2] * np.sign(matrix[2] @ [*corners[0], 1])).min() <= 0:
             continue  # the card would reach beyond the horizon
         paper = cv2.perspectiveTransform(edges[None], matrix)[0]
@@ -107,12 +118,13 @@ def _place(card, image, taken, random, *, alone):
     white = 255 if random.random() < 0.2 else random.uniform(120, 255)
     black = 0 if white == 255 else white * random.uniform(0, 0.55)
     tones = (white, black) if card.class_id == 0 and random.random() < 0.04 else (black, white)
-    cv2.warpPerspective(_toned(pixels, *tones), matrix, (SIDE, SIDE), image, borderMode=cv2.BORDER_TRANSPARENT)
+    cv2.warpPerspective(toned(pixels, *tones), matrix, (SIDE, SIDE), image, borderMode=cv2.BORDER_TRANSPARENT)
     taken.append((start, start + size))
-    return (*(start + size / 2) / SIDE, *size / SIDE)
+    low, high = np.clip([start, start + size], 0, SIDE) / SIDE
+    return (*(low + high) / 2, *(high - low))
 
 
-def _photographed(image, random, extent):
+def photographed(image, random, extent):
     """`extent` is the smallest code's share of the picture, which bounds the blur."""
     if random.random() < 0.1:
         return image  # a screenshot

@@ -40,7 +40,11 @@ def symbol(content, kind, scale, digits=False, **options):
 
 def random_card(random, pages, logos):
     class_id = int(random.integers(2))
-    code, caption = _barcode(random) if class_id else (_qr(random, logos), 0)
+    return printed(*(_barcode(random) if class_id else (_qr(random, logos), 0)), class_id, random, pages)
+
+
+def printed(code, caption, class_id, random, pages):
+    """A code, with `caption` rows of digits under it, on a card that may bear other print."""
     if random.random() < 0.25:  # ink spreads, or light eats into it
         code = (cv2.erode if random.random() < 0.6 else cv2.dilate)(code, np.ones((2, 2), np.uint8))
     height, width = code.shape
