@@ -18,7 +18,8 @@ _LABEL_FOLDERS = ("labels", "annotations")
 
 
 def read_label_files(pictures: Sequence[Picture], own: ClassList | None, wanted: Sequence[str] | None) -> Labels:
-    files = _find_files(pictures)
+    files = find_label_files(pictures)
+    _check_missing(pictures, files)
     # labelImg leaves its class list among the label files.
     own = own or find_class_list([next(path for path in files if path).parent])
     values, counts = array("d"), []
@@ -70,8 +71,8 @@ def _implied_classes(used: list[str], place: str, wanted: Sequence[str] | None, 
     return ClassList(tuple(wanted), "the model's names")
 
 
-def _find_files(pictures: Sequence[Picture]) -> list[Path | None]:
-    """Each picture's label file. Text wins over XML, and a few pictures without either are backgrounds."""
+def find_label_files(pictures: Sequence[Picture]) -> list[Path | None]:
+    """Each picture's label file. Text wins over XML."""
     listings = Listings()
     folders_for = cache(lambda folder: _label_folders(folder, listings))
     files: list[Path | None] = []
@@ -84,6 +85,11 @@ def _find_files(pictures: Sequence[Picture]) -> list[Path | None]:
         if len(found) > 1 and suffix == ".txt":
             _require_agreement(found, picture)
         files.append(found[0] if found else None)
+    return files
+
+
+def _check_missing(pictures: Sequence[Picture], files: Sequence[Path | None]) -> None:
+    """A few pictures without a label file are backgrounds, as in AlexeyAB's Darknet."""
     if missing := [picture for picture, path in zip(pictures, files, strict=True) if not path]:
         first = missing[0]
         problem = f"{first.place}: {first.path.name} has no {first.path.stem}.txt or .xml beside it or in labels/"
@@ -94,7 +100,6 @@ def _find_files(pictures: Sequence[Picture]) -> list[Path | None]:
                 "give that."
             )
         warn(f"{problem}, so it is taken to hold no objects{others(len(missing))}.")
-    return files
 
 
 def _label_folders(folder: Path, listings: Listings) -> list[Path]:

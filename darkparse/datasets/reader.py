@@ -11,7 +11,7 @@ from darkparse.datasets import layouts
 from darkparse.datasets.classes import ClassList
 from darkparse.datasets.classified import read_classes
 from darkparse.datasets.coco import CocoFile
-from darkparse.datasets.label_files import read_label_files
+from darkparse.datasets.label_files import find_label_files, read_label_files
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.layouts import WHOLE, Layout, Part
 from darkparse.datasets.pictures import Picture, is_picture, pictures_in, read_list
@@ -50,6 +50,10 @@ class Dataset:
         """False for both splits where the dataset is not divided. Either one then means all of it."""
         return split in self.layout.splits
 
+    def has_boxes(self, split: Split) -> bool:
+        """Whether a split is labelled for a detector at all, however badly."""
+        return bool(_coco_file(self._parts(split))) or any(find_label_files(self._pictures(split, announce=False)[0]))
+
     def split_for(self, usual: Split) -> Split:
         """The usual split of a command, or the other if there is only that."""
         other: Split = "train" if usual == "valid" else "valid"
@@ -77,11 +81,11 @@ class Dataset:
             raise DatasetError(f"{self.layout.source} has no {split} split. Add one, or use the split that it has.")
         return parts
 
-    def _pictures(self, split: Split) -> tuple[list[Picture], ClassList | None]:
+    def _pictures(self, split: Split, announce: bool = True) -> tuple[list[Picture], ClassList | None]:
         pictures = []
         for part in self._parts(split):
             path = part.find()
-            if self.has(split):
+            if announce and self.has(split):
                 logger.info("The %s split is %s.", split, path)
             pictures += pictures_in(path) if path.is_dir() else read_list(path, part.roots)
         return pictures, self.layout.classes

@@ -254,6 +254,9 @@ def test_one_folder_a_class():
     for folder in ("train/cat", "train/hot dog", "val/hot dog"):
         pictures(f"set/{folder}", "a")
     dataset = read_dataset("set")
+    assert not dataset.has_boxes("train")
+    write("set/val/hot dog/a.txt", "a bad label")
+    assert dataset.has_boxes("valid")
     found = dataset.classes("train")
     assert (found.names, found.class_id.tolist()) == (NAMES, [0, 1])
     assert dataset.classes("valid", NAMES).class_id.tolist() == [1]
