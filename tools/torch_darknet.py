@@ -72,6 +72,8 @@ class Net:
                     if size != stride or x.shape[2] % size or x.shape[3] % size:
                         x = functional.pad(x, [(size - 1) // 2, size // 2] * 2, value=-torch.inf)
                     x = functional.max_pool2d(x, size, stride)
+                case "dropout":  # left out, which only saves time
+                    pass
                 case "avgpool":
                     x = x.mean((2, 3), keepdim=True)
                 case "route":

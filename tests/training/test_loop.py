@@ -11,6 +11,7 @@ from darkparse.darknet.weights import read_header, read_weights, write_weights
 from darkparse.errors import DarkparseError, DarkparseWarning
 from darkparse.sources.images import read_image, write_image
 from darkparse.training import loop
+from darkparse.training.engines.install import NEWEST_PYTHON
 from darkparse.training.trainer import Trainer
 from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, seeded, write_squares
 
@@ -104,6 +105,8 @@ def test_ctrl_c_saves_and_resuming_ends_with_the_same_weights(cfg, here, squares
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["onnxruntime", "onnxruntime-training"])
 def test_a_killed_run_resumes_to_the_same_weights(cfg, here, squares, engine):
+    if engine == "onnxruntime-training" and sys.version_info[:2] > NEWEST_PYTHON:
+        pytest.skip("onnxruntime-training has no release for this Python")
     command = [
         sys.executable,
         "-m",
