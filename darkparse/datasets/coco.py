@@ -89,7 +89,7 @@ class CocoFile:
 
 
 def _load(path: Path) -> list[list[Any]]:
-    text = read_text(path, min(MAX_JSON_BYTES, path.stat().st_size), DatasetError)
+    text = read_text(path, MAX_JSON_BYTES, DatasetError)
     try:
         # Outlines make up most of such a file, and dropping each at once saves most of the memory.
         content = json.loads(text, object_hook=lambda entry: (entry.pop("segmentation", None), entry)[1])
