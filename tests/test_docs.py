@@ -1,0 +1,93 @@
+"""Run the shell and Python examples of the README and the docs, on small stand-ins for the files that they name.
+
+A page's examples run in order, in one folder. `<!-- not run: REASON -->` before an example leaves it out.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+import pytest
+
+from darkparse.bundled import CFG_FOLDER
+from darkparse.darknet.reader import parse_network
+from darkparse.sources.images import write_image
+from tests.nets import picture, write_model
+from tools.conformance import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLE = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(sh|python)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def narrowed(name, classes=None):
+    """A bundled cfg with a sixteenth of its filters and a short schedule, so that examples run in a moment."""
+    text = (CFG_FOLDER / f"{name}.cfg").read_text()
+    text = re.sub(r"filters=(32|64|128|256|512|1024)\n", lambda match: f"filters={int(match[1]) // 16}\n", text)
+    text = re.sub(r"max_batches=\d+", "max_batches=4", text).replace("batch=64", "batch=8")
+    if classes:
+        text = text.replace("classes=80", f"classes={classes}").replace("filters=425", f"filters={5 * (5 + classes)}")
+    return text
+
+
+@pytest.fixture(scope="module")
+def stand_ins(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stand-ins")
+    for stem, text in {
+        "yolov2": narrowed("yolov2"),
+        "my": narrowed("yolov2", 2),
+        "darknet19": narrowed("darknet19"),
+    }.items():
+        random = np.random.RandomState(0)
+        arrays = [
+            random.uniform(*((0.5, 1) if name in ("scale", "variance") else (-0.1, 0.1)), shape).ravel()
+            for placed in parse_network(text, stem).layers
+            for name, shape in placed.stored.items()
+        ]
+        write_model(folder, text, np.concatenate(arrays), stem)
+    shutil.copy(CFG_FOLDER / "coco.names", folder)
+    (folder / "my.names").write_text("qr\nbarcode\n")
+    listed = [f"dataset/images/{number}.jpg" for number in range(16)]
+    for seed, name in enumerate(["image.jpg", "dog.jpg", "photos/a.jpg", "photos/b.jpg", *listed]):
+        write_image(folder / name, picture(160, 120, seed))
+    (folder / "dataset/labels").mkdir()
+    for number in range(len(listed)):
+        (folder / f"dataset/labels/{number}.txt").write_text(f"{number % 2} 0.5 0.5 {0.1 + number / 20:.2f} 0.3\n")
+    (folder / "train.txt").write_text("\n".join(listed[:12]))
+    (folder / "valid.txt").write_text("\n".join(listed[12:]))
+    (folder / "obj.data").write_text("classes=2\ntrain=train.txt\nvalid=valid.txt\nnames=my.names\n")
+    video = cv2.VideoWriter(str(folder / "street.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 10, (160, 120))
+    for seed in range(6):
+        video.write(picture(160, 120, seed))
+    video.release()
+    for name in ("weights", "examples", "cfg"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("node_modules"))
+    return folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+)
+def test_examples_run(page, stand_ins, tmp_path):
+    folder = shutil.copytree(stand_ins, tmp_path / "page")
+    script = ["import subprocess"]
+    for skipped, language, code in EXAMPLE.findall(page.read_text()):
+        if not skipped:
+            shell = ["bash", "-eo", "pipefail", "-c", code.replace("uv run ", "")]
+            script.append(code if language == "python" else f"subprocess.run({shell!r}, check=True)")
+    (tmp_path / "examples_of_page.py").write_text("\n".join(script))
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = [sys.executable, tmp_path / "examples_of_page.py"]
+    result = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=300)
+    assert result.returncode == 0, result.stderr[-3000:]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
