@@ -24,6 +24,7 @@ from darkparse.training.recipe import read_cfg, read_recipe, size_unit, training
 
 BATCH = 16
 EPOCHS, LEAST_ITERATIONS = 100, 1500
+MULTI_SCALE_ITERATIONS = 3000  # a shorter run ends sooner and no worse at one size
 DETECTOR_RATE, CLASSIFIER_RATE = 0.001, 0.01
 
 _USUAL_SIDE = 416
@@ -84,7 +85,10 @@ def new_cfg(
     width, height = network.size
     if isinstance(labels, Labels):
         network = _with_anchors(network, labels)
-    network = edited(network, [(network.section, _schedule(network, len(labels), iterations))])
+    total = iterations or max(LEAST_ITERATIONS, round(EPOCHS * len(labels) / BATCH / 100) * 100)
+    if total < MULTI_SCALE_ITERATIONS:
+        network = edited(network, [(placed.section, {"random": 0}) for _, placed in network.heads])
+    network = edited(network, [(network.section, _schedule(network, total))])
     recipe = read_recipe(network)
     losses_of(network)
     with atomic_path(target) as temporary:
@@ -145,8 +149,7 @@ def _with_anchors(network: Network, labels: Labels) -> Network:
     return edited(network, changes)
 
 
-def _schedule(network: Network, pictures: int, iterations: int | None) -> dict[str, object]:
-    total = iterations or max(LEAST_ITERATIONS, round(EPOCHS * pictures / BATCH / 100) * 100)
+def _schedule(network: Network, total: int) -> dict[str, object]:
     values = sum(placed.shape.size for placed in network.resized(training_sizes(network)[-1]).layers)
     passes = next(n for n in (1, 2, 4) if values * BATCH <= n * _PASS_VALUES or n * _LEAST_MINI_BATCH == BATCH)
     return {

@@ -83,6 +83,12 @@ def test_the_size_follows_the_pictures(here):
     assert read_network(darkparse.new_cfg("base.cfg", "data", "b.cfg", size=(96, 64))).size == (96, 64)
 
 
+def test_only_a_long_schedule_is_multi_scale(here, squares):
+    (here / "base.cfg").write_text(CLASSIFIER)
+    assert "random=0" in darkparse.new_cfg("base.cfg", squares, "short.cfg").read_text()
+    assert "random=1" in darkparse.new_cfg("base.cfg", squares, "long.cfg", iterations=3000).read_text()
+
+
 def test_nothing_is_overwritten_unasked(cli, here, squares):
     (here / "base.cfg").write_text(CLASSIFIER)
     (here / "mine.cfg").write_text("edited")
