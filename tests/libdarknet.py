@@ -50,9 +50,7 @@ def detections(cfg, weights, picture, size, classes, conf, iou):
     net = _predict(cfg, weights, picture)[0]
     found = library.get_network_boxes(net, *size, c.c_float(conf), c.c_float(0.5), None, 1, c.byref(count))
     library.do_nms_sort(found, count, classes, c.c_float(iou))
-    rows = [
-        [*one.box, one.prob[k], k] for one in found[: count.value] for k in range(classes) if one.prob[k] > conf
-    ]
+    rows = [[*one.box, one.prob[k], k] for one in found[: count.value] for k in range(classes) if one.prob[k] > conf]
     return np.array(rows)
 
 
