@@ -111,7 +111,10 @@ def choose_names(files: ModelFiles, network: Network, names: Names | None, data:
         return read_names(same_stem, network.classes)
     if files.weights and zoo.is_official(files.weights):
         return read_names(zoo.NAMES_FILE, network.classes)
-    fitting = {path: found for path in files.model.parent.glob("*.names") if (found := _fitting(path, network))}
+    nearby = list(files.model.parent.glob("*.names"))
+    if network.tree and (beside_tree := _existing(Path(network.tree.source).with_suffix(".names"))):
+        nearby = [beside_tree]  # as 9k.names spells out the WordNet ids of 9k.tree
+    fitting = {path: found for path in nearby if (found := _fitting(path, network))}
     if len(fitting) == 1:
         logger.info("Class names are from %s.", *fitting)
         return next(iter(fitting.values()))

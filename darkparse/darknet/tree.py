@@ -1,6 +1,6 @@
 """YOLO9000's class hierarchy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import groupby
 
 from darkparse.darknet.cfg import shorten
@@ -15,6 +15,7 @@ class Tree:
 
     names: tuple[str, ...]
     parents: tuple[int, ...]
+    source: str = field(default="", compare=False)
 
     @classmethod
     def parse(cls, text: str, source: str) -> "Tree":
@@ -32,7 +33,7 @@ class Tree:
                     "(counted from 0) or -1."
                 ) from None
             nodes.append((name.strip(), int(parent)))
-        return cls(tuple(name for name, _ in nodes), tuple(parent for _, parent in nodes))
+        return cls(tuple(name for name, _ in nodes), tuple(parent for _, parent in nodes), source)
 
     @property
     def groups(self) -> list[list[int]]:

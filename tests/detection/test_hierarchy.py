@@ -44,6 +44,15 @@ def test_hier_sets_how_specific_answers_are(tmp_path):
     assert set(model.detect(picture(), hier=0).names) <= {"cat", "car", "bus", "terrier", "collie"}
 
 
+def test_names_beside_the_tree_spell_out_its_labels(tmp_path):
+    cfg = write_case(tmp_path, "region-tree")[0]
+    (tmp_path / "data").mkdir()
+    (tmp_path / "region-tree.tree").rename(tmp_path / "data/9k.tree")
+    (tmp_path / "data/9k.names").write_text("\n".join("abcdefghi"))
+    cfg.write_text(cfg.read_text().replace("region-tree.tree", "data/9k.tree"))
+    assert darkparse.load(cfg).names == tuple("abcdefghi")
+
+
 def test_a_tree_classifier_multiplies_down_the_path(tmp_path):
     (tmp_path / "five.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\noak 1\n")
     cfg = "[net]\nwidth=1\nheight=1\nchannels=1\n[connected]\noutput=5\nactivation=linear\n[softmax]\ntree=five.tree"
