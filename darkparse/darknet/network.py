@@ -112,9 +112,11 @@ class Network:
 
     @property
     def stride(self) -> int:
-        """Input pixels to a cell of the coarsest map."""
-        widths = [placed.shape.width for placed in self.layers if placed.shape.width > 1]
-        return max(1, round(self.input.width / min([placed.shape.width for _, placed in self.heads] or widths or [1])))
+        """What the input's sides should be multiples of. The coarsest map may lie deeper than any head."""
+        maps = [
+            placed.shape.width for placed in self.layers if placed.shape.width > 1 or isinstance(placed.layer, Head)
+        ]
+        return max(1, round(self.input.width / min(maps, default=self.input.width)))
 
     @property
     def parameter_count(self) -> int:

@@ -4,7 +4,7 @@ import numpy as np
 
 from darkparse.graph.body import Body
 from darkparse.graph.builder import Graph, Port
-from darkparse.graph.layouts import Layout, size_step
+from darkparse.graph.layouts import Layout
 
 _FITTING = {
     "stretch": "stretched to fit",
@@ -32,7 +32,7 @@ def _input(port: Port, body: Body, layout: Layout) -> str:
     _, channels, height, _ = port.shape or ()
     text = f"{ {1: 'grey', 3: 'RGB', 4: 'RGBA'}.get(int(channels), 'values') } from 0 to 1, {_FITTING[body.resize]}"
     if isinstance(height, str):
-        return f"{text}; height and width are multiples of {size_step(body.network)}"
+        return f"{text}; height and width are multiples of {body.network.stride}"
     return f"{text}; only the batch is free, as this network is built for one size" if layout.dynamic else text
 
 

@@ -100,12 +100,6 @@ def with_layout(body: Body, layout: Layout) -> Graph:
     return graph
 
 
-def size_step(network: Network) -> int:
-    """What an input's sides should be multiples of. The coarsest map may lie deeper than any head."""
-    coarsest = min((placed.shape.width for placed in network.layers if placed.shape.width > 1), default=None)
-    return max(network.stride, round(network.input.width / coarsest) if coarsest else 1)
-
-
 def _add_end_to_end(graph: Graph, body: Body, layout: Layout) -> None:
     with graph.scope("input"):
         fitted = end_to_end.fit(graph.input(INPUT_NAME, ("height", "width", 3), np.uint8), body.network, body.resize)
@@ -133,7 +127,7 @@ def _best_class(decoded: Decoded) -> Value:
 
 def _at_another_size(body: Body) -> Network | None:
     """The network at a larger size, or None if its nodes or weights hold the size."""
-    (width, height), step = body.network.size, size_step(body.network)
+    (width, height), step = body.network.size, body.network.stride
     for size in ((width + 2 * step, height + 2 * step), (2 * width, 2 * height)):
         with suppress(DarkparseError):
             return body.resized(size).network

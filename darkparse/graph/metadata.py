@@ -15,7 +15,7 @@ from darkparse.errors import DarkparseError, ModelError
 from darkparse.files import StrPath, impostor, read_start
 from darkparse.graph.body import Body, between
 from darkparse.graph.builder import Graph, Port
-from darkparse.graph.layouts import Layout, size_step
+from darkparse.graph.layouts import Layout
 from darkparse.graph.serialize import from_proto, read_proto
 
 FORMAT_VERSION = 1
@@ -43,7 +43,7 @@ def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
         "darkparse_input": layout.body_input(body),
         "darkparse_heads": json.dumps([port.name for port in body.graph.outputs]),
         "task": "detect" if network.heads else "classify",
-        "stride": str(size_step(network)),
+        "stride": str(network.stride),
         "batch": "1",
         "channels": str(shape[2] if whole else shape[1]),
         "imgsz": str([network.input.height, network.input.width]),

@@ -149,6 +149,11 @@ def test_defaults_are_darknets(read):
     assert head.layer == Yolo(classes=20, num=1, anchors=(3, 4), scale_x_y=1, new_coords=False, beta_nms=0.6)
 
 
+def test_the_stride_is_that_of_the_coarsest_map(read):
+    down_and_up = "[maxpool]\nstride=8\n[upsample]\n[convolutional]\nfilters=25\n[yolo]\nanchors=3,4\n"
+    assert read(NET + down_and_up).stride == 8
+
+
 def test_connected_weights_fix_the_size(read):
     assert read(NET + CONV + "[avgpool]\n[connected]\n").resized(96).size == (96, 96)
     with pytest.raises(ModelError, match="runs only at 64x32"):

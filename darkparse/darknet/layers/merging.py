@@ -55,7 +55,6 @@ class Shortcut(Merge):
     """Adds, keeping the previous layer's shape. Sources of another size are sampled by pjreddie's rule."""
 
     names = ("shortcut",)
-    ignored = ("weights_normalizion",)
 
     alpha: float = 1.0
     beta: float = 1.0
