@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkparse.datasets.labels import Doubles, Flags, Indices, Labels
-from darkparse.detection.nms import corners, iou
+from darkparse.detection.nms import corners, paired_iou
 from darkparse.detection.results import Detections
 from darkparse.errors import DatasetError
 
@@ -105,7 +105,7 @@ def _pairs(xyxy: Doubles, group: Indices, truth: Doubles, labels: Labels) -> Pai
 
 def _overlap(found: Doubles, truth: Doubles, crowds: Indices) -> Doubles:
     """Row by row. With a crowd, what counts is the share of the detection that lies inside it."""
-    overlap = iou(found, truth[None])[:, 0].astype(np.float64)  # the extra axis pairs rows instead of crossing them
+    overlap = paired_iou(found, truth).astype(np.float64)
     inside = np.clip(found[crowds], np.tile(truth[crowds, :2], 2), np.tile(truth[crowds, 2:], 2))
     overlap[crowds] = _area(inside) / np.maximum(_area(found[crowds]), 1e-30)
     return overlap

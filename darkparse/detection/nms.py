@@ -24,8 +24,15 @@ def corners(centre_size: Floats) -> Floats:
 
 
 def iou(first: Floats, second: Floats) -> Floats:
-    """[n, m] intersection over union of [n, 4] and [m, 4] corners, in continuous coordinates."""
-    (left, top, right, bottom), (x1, y1, x2, y2) = first.T[:, :, None], second.T
+    """[n, m] intersection over union of [n, 4] and [m, 4] corners."""
+    return paired_iou(first[:, None], second)
+
+
+def paired_iou(first: Floats, second: Floats) -> Floats:
+    """The IoU of [..., 4] corners that broadcast together, in continuous coordinates."""
+    (left, top, right, bottom), (x1, y1, x2, y2) = (
+        [boxes[..., edge] for edge in range(4)] for boxes in (first, second)
+    )
     width = np.maximum(np.minimum(right, x2) - np.maximum(left, x1), 0)
     shared = width * np.maximum(np.minimum(bottom, y2) - np.maximum(top, y1), 0)
     union = (right - left) * (bottom - top) + (x2 - x1) * (y2 - y1) - shared

@@ -2,16 +2,13 @@
 
 import numpy as np
 
+from darkparse.detection import nms
 from darkparse.detection.nms import Floats, corners
-
-_TINY = 1e-30
 
 
 def paired_iou(first: Floats, second: Floats) -> Floats:
     """The IoU of [..., 4] centres and sizes, pair by pair."""
-    a, b = corners(first), corners(second)
-    shared = np.maximum(np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2]), 0).prod(-1)
-    return np.asarray(shared / np.maximum(first[..., 2:].prod(-1) + second[..., 2:].prod(-1) - shared, _TINY))
+    return nms.paired_iou(corners(first), corners(second))
 
 
 def overlap_direction(kind: str, predicted: Floats, true: Floats) -> Floats:
