@@ -43,5 +43,11 @@ class DarkparseWarning(UserWarning):
     """Input that works, but is probably not what its author meant."""
 
 
+def require_fractions(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value <= 1:
+            raise ModelError(f"{name} must be from 0 to 1, not {value}.")
+
+
 def warn(message: str) -> None:
     warnings.warn(message, DarkparseWarning, stacklevel=3)

@@ -4,7 +4,7 @@ import json
 import os
 import re
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -72,6 +72,11 @@ def find_mentioned(mention: str, mentioned_in: Path) -> Path | None:
 def printable(text: str) -> str:
     """Users' text with control characters spelled out, so that it cannot steer a terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+
+
+def listed(items: Sequence[object], most: int) -> str:
+    """The first few items, for a message."""
+    return ", ".join(map(str, items[:most])) + (", ..." if len(items) > most else "")
 
 
 def refuse_overwriting(output: StrPath, inputs: Iterable[StrPath]) -> None:

@@ -14,7 +14,7 @@ from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import read_weights
 from darkparse.detection.geometry import choose_resize
 from darkparse.errors import ModelError, logger
-from darkparse.files import StrPath, is_binary
+from darkparse.files import StrPath, is_binary, listed
 from darkparse.graph.body import Body, build_graph
 from darkparse.graph.metadata import is_converted, read_body
 
@@ -42,7 +42,7 @@ class ModelFiles:
         likely = [path for path in found if path.name.startswith(self.model.stem)] or found
         raise ModelError(
             f"{self.model} needs weights, and there is no {self.model.with_suffix('.weights')}. "
-            f"Name them with --weights{f', such as {_listed(likely)}' if likely else ''}."
+            f"Name them with --weights{f', such as {listed(likely, 8)}' if likely else ''}."
         )
 
 
@@ -145,7 +145,7 @@ def _fitting(path: Path, network: Network) -> list[str] | None:
 def _only_converted_model() -> Path:
     found = sorted(path for path in Path().glob("*.onnx") if is_converted(path))
     if len(found) > 1:
-        raise ModelError(f"There are several models here: {_listed(found)}. Choose one with -m.")
+        raise ModelError(f"There are several models here: {listed(found, 8)}. Choose one with -m.")
     if not found:
         raise ModelError(
             "There is no model here. Make one with `darkparse convert CFG WEIGHTS`, "
@@ -156,7 +156,3 @@ def _only_converted_model() -> Path:
 
 def _existing(path: Path) -> Path | None:
     return path if path.is_file() else None
-
-
-def _listed(paths: list[Path]) -> str:
-    return ", ".join(map(str, paths[:8])) + (", ..." if len(paths) > 8 else "")

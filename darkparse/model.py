@@ -19,8 +19,8 @@ from darkparse.detection.hierarchy import hierarchy_of
 from darkparse.detection.ops import ARRAYS
 from darkparse.detection.results import Detections, Prediction
 from darkparse.detection.sampling import network_input
-from darkparse.errors import ModelError, SourceError
-from darkparse.files import StrPath
+from darkparse.errors import ModelError, SourceError, require_fractions
+from darkparse.files import StrPath, listed
 from darkparse.graph.body import Body
 from darkparse.locate import ModelFiles, Names, Size, load_body, locate
 from darkparse.outputs.frame import Frame
@@ -144,9 +144,7 @@ class Model:
         """Check the arguments of `detect` once, for any number of pictures."""
         if not self.network.heads:
             raise ModelError(f"{self.network.source} has no detection head. For a classifier, use `classify`.")
-        for name, value in {"conf": conf, "iou": iou, "hier": hier}.items():
-            if not 0 <= value <= 1:
-                raise ModelError(f"{name} must be from 0 to 1, not {value}.")
+        require_fractions(conf=conf, iou=iou, hier=hier)
         wanted = [classes] if isinstance(classes, str | int | np.integer) else classes
         class_ids = None if wanted is None else tuple(number for one in wanted for number in self._class_ids(one))
         return Criteria(conf, iou, hier, class_ids, clip)
@@ -218,8 +216,7 @@ class Model:
                     return named
         if text.isdecimal() and int(text) < len(self.names):
             return [int(text)]
-        more = ", ..." if len(self.names) > 20 else ""
-        raise ModelError(f"The model has no class '{text}'. Its classes are {', '.join(self.names[:20])}{more}.")
+        raise ModelError(f"The model has no class '{text}'. Its classes are {listed(self.names, 20)}.")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self._whole_body(), self.files, *self._wishes)  # the device is chosen anew where it is unpickled

@@ -6,7 +6,7 @@ import click
 
 from darkparse.cli.options import size_option, weights_option
 from darkparse.cli.terminal import print_table
-from darkparse.files import printable
+from darkparse.files import listed, printable
 
 if TYPE_CHECKING:
     from darkparse.darknet.network import Network, PlacedLayer
@@ -34,7 +34,7 @@ def command(model: str | None, weights_file: str | None, weights: str | None, si
     if files.converted:
         body, metadata = read_body(files.model)
         _print_network(body.resized(size).network, body.resize)
-        _print_fact("Names", ", ".join(body.names[:20]) + (", ..." if len(body.names) > 20 else ""))
+        _print_fact("Names", listed(body.names, 20))
         _print_fact("File", f"{files.model}: {metadata.get('darkparse_layout')} layout, {body.precision}")
         return
     network = read_network(files.model).resized(size)

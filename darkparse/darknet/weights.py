@@ -121,6 +121,11 @@ def write_weights(path: StrPath, network: Network, weights: Weights) -> None:
                 file.write(np.ascontiguousarray(array.T if transpose else array, np.float32).data)
 
 
+def layer_ends(network: Network) -> list[int]:
+    """How many bytes after the header each layer's data ends."""
+    return list(accumulate(4 * placed.parameter_count for placed in network.layers))
+
+
 def classes_that_fit(length: int, network: Network) -> int | None:
     """The class count at which the network would store `length` bytes, if there is one."""
     per_class = 0
@@ -137,7 +142,7 @@ def classes_that_fit(length: int, network: Network) -> int | None:
 
 
 def _diagnosis(length: int, network: Network) -> str:
-    ends = list(accumulate(4 * placed.parameter_count for placed in network.layers))
+    ends = layer_ends(network)
     if length in ends and length:
         return (
             f"It holds just the first {ends.index(length) + 1} layers: a backbone, which can start `darkparse train` "

@@ -8,7 +8,7 @@ import numpy as np
 from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.detection.formulas import DEFAULT_HIER
 from darkparse.detection.nms import distance_exponent, edges
-from darkparse.errors import DarkparseError, ModelError
+from darkparse.errors import DarkparseError, ModelError, require_fractions
 from darkparse.graph import end_to_end
 from darkparse.graph.body import INPUT_NAME, Body
 from darkparse.graph.builder import Graph, Node, Port, Value
@@ -38,9 +38,7 @@ class Layout:
             raise ModelError(f"There is no layout '{self.name}'. Choose from {', '.join(LAYOUTS)}.")
         if self.nms not in (None, "iou"):
             raise ModelError(f"There is no NMS '{self.nms}'. ONNX offers only 'iou'.")
-        for name, value in {"conf": self.conf, "iou": self.iou, "hier": self.hier}.items():
-            if not 0 <= value <= 1:
-                raise ModelError(f"{name} must be from 0 to 1, not {value}.")
+        require_fractions(conf=self.conf, iou=self.iou, hier=self.hier)
 
     def check(self, network: Network) -> None:
         """Stop if this layout cannot serve the network."""

@@ -3,7 +3,7 @@
 import math
 import warnings
 from contextlib import suppress
-from itertools import accumulate, takewhile
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ from darkparse.darknet.layers.heads import AnchoredHead
 from darkparse.darknet.layers.learned import Deconvolutional
 from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.darknet.reader import read_network
-from darkparse.darknet.weights import Arrays, Weights, classes_that_fit, read_header, read_weights
+from darkparse.darknet.weights import Arrays, Weights, classes_that_fit, layer_ends, read_header, read_weights
 from darkparse.errors import CfgError, WeightsError, logger
 from darkparse.files import StrPath
 from darkparse.training.editing import with_classes
@@ -38,7 +38,7 @@ def starting_weights(network: Network, path: StrPath | None, seed: int) -> tuple
 def _load(path: StrPath, network: Network) -> tuple[dict[int, Arrays], str]:
     """A weights file holds no shapes, so its length has to tell what it is."""
     length = read_header(path)[1]
-    ends = list(accumulate(4 * placed.parameter_count for placed in network.layers))
+    ends = layer_ends(network)
     if length and length in ends:
         whole = length == ends[-1]
         layers = read_weights(path, network, layers=None if whole else ends.index(length) + 1).layers
