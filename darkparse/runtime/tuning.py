@@ -9,6 +9,7 @@ from darkparse.runtime.passes.block_channels import block_channels
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.flush_denormals import flush_denormals
 from darkparse.runtime.passes.pool_before_activation import pool_before_activation
+from darkparse.runtime.passes.pool_before_concat import pool_before_concat
 from darkparse.runtime.passes.separate_pools import separate_pools
 from darkparse.runtime.passes.shapes import static_shapes
 from darkparse.runtime.passes.simplify_mish import simplify_mish
@@ -36,7 +37,7 @@ def tune(graph: Graph, threads: int, *, winograd: bool = True, consume: bool = F
         graph = widen_halves(graph)
     if any(array.dtype.kind == "f" and array.dtype != np.float32 for array in graph.constants.values()):
         return graph
-    for rewrite in (flush_denormals, simplify_mish, pool_before_activation, separate_pools):
+    for rewrite in (flush_denormals, simplify_mish, pool_before_concat, pool_before_activation, separate_pools):
         graph = rewrite(graph)
     if not is_x86:
         return graph

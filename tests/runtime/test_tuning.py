@@ -14,8 +14,10 @@ from darkparse.graph.messages import TensorProto
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import tuning
 from darkparse.runtime.passes import block_channels, split_stem
+from darkparse.runtime.passes.blocked.costs import Machine, best_tile
 from darkparse.runtime.passes.blocked.maps import block_size
-from darkparse.runtime.passes.blocked.tiles import TILES, Layer, best_tile, transforms
+from darkparse.runtime.passes.blocked.tiles import TILES, Layer, Tile
+from darkparse.runtime.passes.blocked.transforms import span, transforms
 from darkparse.runtime.passes.pad_channels import pad_channels
 from darkparse.runtime.tuning import tune
 
@@ -74,12 +76,13 @@ def upsample(x):
     return x.op("Resize", None, np.array([1, 1, 2, 2], np.float32))
 
 
+@pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("m", range(2, 9))
-def test_transforms_compute_a_correlation(m):
+def test_transforms_compute_a_correlation(m, stride):
     random = np.random.default_rng(m)
-    data, taps, matrices = random.normal(size=m + 2), random.normal(size=3), transforms(m)
+    data, taps, matrices = random.normal(size=span(m, stride)), random.normal(size=3), transforms(m, stride)
     found = matrices.outputs @ ((matrices.filters @ taps) * (matrices.inputs @ data))
-    np.testing.assert_allclose(found, np.correlate(data, taps))
+    np.testing.assert_allclose(found, np.correlate(data, taps)[::stride])
 
 
 @needs_blocks
@@ -88,12 +91,18 @@ def test_transforms_compute_a_correlation(m):
 @given(
     shape=st.tuples(st.integers(1, 3), st.sampled_from([16, 21, 32]), st.integers(1, 14), st.integers(1, 14)),
     pooled=st.booleans(),
+    strides=st.tuples(st.integers(1, 2), st.integers(1, 2)),
 )
-def test_every_tile_at_any_size(tile, shape, pooled):
+def test_every_tile_at_any_size(tile, shape, pooled, strides):
     if pooled:
-        shape = (*shape[:2], 2 * shape[2], 2 * shape[3])
-    x = leaky(conv(Graph().input("x", shape), shape[1], 40))
-    assert check(conv(pool(x) if pooled else x, 40, 19), shape, tile=tile).count("MatMul") == 4
+        shape = (*shape[:2], *(2 * strides[0] * length for length in shape[2:]))
+    x = leaky(conv(Graph().input("x", shape), shape[1], 40, strides=[strides[0]] * 2))
+    y = conv(pool(x) if pooled else x, 40, 19, strides=[strides[1]] * 2)
+    assert check(y, shape, tile=tile).count("MatMul") == 4
+
+
+def test_bands_that_end_with_a_tile_need_no_gap():
+    assert Tile(2, 3).starts(Layer(16, 16, 13, 13)) == [0, 14, 27, 41, 54, 68, 81]
 
 
 # Each keeps the number of channels, so they can follow one another in any order.
@@ -112,6 +121,7 @@ STEPS = [
     lambda x, c: conv(x, c, c + 4)[:, 3:-1],
     lambda x, c: pool(leaky(conv(x, c, c))),
     lambda x, c: pool(leaky(x, alpha=-0.5)),
+    lambda x, c: conv(pool(x.op("Concat", leaky(conv(x, c, 16)), axis=1)), c + 16, c, 1),
     lambda x, c: pool(x, 2, 1),
     lambda x, c: pool(x, 9, 1),
     lambda x, c: x * x.op("Sigmoid"),
@@ -225,6 +235,7 @@ def test_without_blocked_kernels_only_standard_operators_are_used(monkeypatch):
 
 @pytest.mark.parametrize("block", [8, 16])
 def test_winograd_is_chosen_only_where_weights_are_used_often(block):
-    assert best_tile(Layer(256, 512, 26, 26, False), block, 2)
-    assert best_tile(Layer(1024, 1024, 2, 2, False), block, 2) is None
-    assert best_tile(Layer(16, 16, 20, 20, False), block, 2) is None
+    machine = Machine(block, threads=2, weights=50_000_000)
+    assert best_tile(Layer(256, 512, 26, 26), machine)
+    assert best_tile(Layer(1024, 1024, 2, 2), machine) is None
+    assert best_tile(Layer(16, 16, 20, 20), machine) is None

@@ -13,8 +13,9 @@ import numpy as np
 
 from darkparse.graph.builder import Graph, Node, Value
 from darkparse.runtime.passes.blocked import direct, winograd
+from darkparse.runtime.passes.blocked.costs import Machine, best_tile
 from darkparse.runtime.passes.blocked.maps import Floats, Map, block_size, blocked_op, whole_blocks
-from darkparse.runtime.passes.blocked.tiles import Layer, best_tile
+from darkparse.runtime.passes.blocked.tiles import Layer
 from darkparse.runtime.passes.editing import ELEMENTWISE, Edit, settings_of
 from darkparse.runtime.passes.shapes import static_shapes
 
@@ -31,7 +32,8 @@ class _Blocker:
 
     def __init__(self, graph: Graph, threads: int, use_winograd: bool) -> None:
         self.edit = Edit(graph)
-        self.threads, self.use_winograd = threads, use_winograd
+        self.use_winograd = use_winograd
+        self.machine = Machine(block_size(), threads, sum(array.size for array in graph.constants.values()))
         self.constants = graph.constants
         self.shapes = {name: shape for name, shape in static_shapes(graph).items() if len(shape) == 4}
         self.maps: dict[str, Map] = {}
@@ -103,7 +105,7 @@ class _Blocker:
         depthwise = groups == channels == len(weights)
         if groups > 1 and not depthwise and (channels // groups % block or len(weights) // groups % block):
             return None
-        is_3x3 = weights.shape[2:] == (3, 3) and settings == {"pads": [1] * 4}
+        is_3x3 = weights.shape[2:] == (3, 3) and settings in _WINOGRAD_SETTINGS
         if self.use_winograd and is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
             return result
 
@@ -137,17 +139,23 @@ class _Blocker:
         return {"activation": activation.op, **slope}
 
     def _winograd(self, node: Node, weights: Floats, bias: Floats) -> Map | None:
-        _, channels, height, width = self.shapes[node.inputs[0]]
+        _, channels, height, width = self.shapes[self.result]
+        stride = node.attributes.get("strides", [1])[0]
         pool = self.edit.only_reader(node, "MaxPool")
         pooled = pool is not None and height % 2 == width % 2 == 0 and self._halves(pool)
-        layer = Layer(whole_blocks(channels), whole_blocks(len(weights)), height, width, pooled)
-        if not (tile := best_tile(layer, block_size(), self.threads)):
+        layer = Layer(whole_blocks(weights.shape[1]), whole_blocks(channels), height, width, stride, pooled)
+        if not (tile := best_tile(layer, self.machine)):
             return None
+        x = self._map(node.inputs[0])
         if pool and pooled and tile.holds_pool_windows():
-            self._fuse(pool)
+            self._fuse(node := pool)
         else:
             layer = replace(layer, pooled=False)
-        return _compact(winograd.convolve(self._map(node.inputs[0]), weights, bias, layer, tile))
+        y = winograd.convolve(x, weights, bias, layer, tile)
+        if not tile.turned:
+            return _compact(y)
+        y, attributes = y.in_order(), {"group": whole_blocks(channels)} | self._fused_activation(node)
+        return replace(y, value=direct.convolve(y, np.ones((channels, 1, 1, 1), np.float32), bias, None, attributes))
 
     def _halves(self, pool: Node) -> bool:
         """Whether a pool of an even map takes 2x2 windows from its corner. They never reach Darknet's padding."""
@@ -230,6 +238,7 @@ def _compact(x: Map) -> Map:
     return x.in_order() if prod(x.grid) > _MOST_UNUSED * x.slots.size else x
 
 
+_WINOGRAD_SETTINGS = ({"pads": [1] * 4}, {"pads": [1] * 4, "strides": [2, 2]})
 _REPEATING = {(None, None), ("asymmetric", "floor")}
 _RULES: dict[str, Callable[[_Blocker, Node], Map | None]] = {
     "Conv": _Blocker.convolution,

@@ -1,0 +1,84 @@
+"""Estimated times, by which a layer gets its tile. The unit is one multiply-add of one float.
+
+The constants are fitted to timings of onnxruntime's kernels.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from math import ceil
+
+from darkparse.runtime.passes.blocked.tiles import TILES, Layer, Tile
+from darkparse.runtime.passes.blocked.transforms import span
+
+_COPY = 12
+_GATHER = 36  # a vector at a time
+_FEWEST_LANES = 24  # with fewer, the kernel has too few sums under way to keep the multipliers busy
+_CORE_CACHE = 1 << 18  # floats
+_SMALL_NET = 1 << 20  # weights that stay in the last cache from picture to picture, even once transformed
+_CALLS = 3e6  # starting a layer's extra operators
+_MOVING = 2  # copies cost far more where cores share no cache, which nothing tells
+
+
+@dataclass(frozen=True)
+class Machine:
+    block: int
+    threads: int
+    weights: int
+    """How many the whole net has."""
+
+    @property
+    def fetch(self) -> float:
+        """Reading a weight. Wider vectors and more cores multiply faster, but memory does not keep up."""
+        from_memory = (12 + 0.6 * self.block) * max(1, self.threads / 4)
+        return from_memory / 3 if self.weights < _SMALL_NET else from_memory
+
+
+@cache
+def best_tile(layer: Layer, machine: Machine) -> Tile | None:
+    """The tile with the least estimated time, or None where the direct convolution should be as quick."""
+    costs = {tile: _cost(layer, tile, machine) + _CALLS * machine.threads / 2 for tile in TILES}
+    tile = min(costs, key=costs.__getitem__)
+    direct = _products(9 * layer.inputs * layer.outputs, layer.height * layer.width, machine)
+    return tile if costs[tile] < 0.9 * direct else None
+
+
+def _matmul(rows: int, terms: int) -> float:
+    """A column of a product with a small matrix. onnxruntime first copies the terms."""
+    return rows * terms + _MOVING * (8 * terms + 3 * rows)
+
+
+def _products(weights: int, uses: int, machine: Machine) -> float:
+    """Weights are read in bursts, so fetching them and multiplying by them overlap only in part."""
+    return weights * (max(uses, machine.fetch) + min(uses, machine.fetch) / 2)
+
+
+def _turned_products(weights: int, uses: int, machine: Machine) -> float:
+    """Weights are read at an even pace. The kernel takes up to four vectors of tiles at once."""
+    rest = uses % (4 * machine.block)
+    return weights * (max(uses - rest + (rest and max(rest, _FEWEST_LANES)), machine.fetch) + machine.fetch / 16)
+
+
+def _cost(layer: Layer, tile: Tile, machine: Machine) -> float:
+    pools = layer.pooled and tile.holds_pool_windows()
+    rows, filters = span(tile.height, layer.stride), layer.inputs * layer.outputs
+    pixels = layer.height * layer.width // (4 if pools else 1)
+    copy, gather = _MOVING * _COPY, _MOVING * _GATHER
+    if tile.width == 1:
+        count, weights = tile.bands(layer) * layer.width, 3 * rows * filters
+        before = layer.stride * (rows * copy + _matmul(rows, rows))
+        passes = tile.bands(layer) if weights > _CORE_CACHE else 1  # each band reads all the weights
+        products = passes * _products(weights, count // passes, machine)
+        moves = count * (before * layer.inputs + _matmul(tile.height, rows) * layer.outputs)
+        return products + moves + pixels * layer.outputs * copy / 2
+
+    columns, count = span(tile.width, layer.stride), tile.count(replace(layer, pooled=pools))
+    points = rows * columns
+    before = points * (gather + copy / 2) + _matmul(points, points)
+    after = _matmul(tile.height * tile.width, points)
+    if tile.turned:
+        count = ceil(count / machine.block) * machine.block
+        products, reorder = _turned_products(points * filters, count, machine), gather + copy
+        before += points * copy
+    else:
+        products, reorder = _products(points * filters, count, machine), gather / 2
+    return products + count * (before * layer.inputs + after * layer.outputs) + pixels * layer.outputs * reorder
