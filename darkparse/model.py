@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.darknet.network import Network
-from darkparse.detection.decoder import Candidates, Decoder
+from darkparse.detection.decoder import Decoder
 from darkparse.detection.formulas import DEFAULT_HIER
 from darkparse.detection.geometry import Placement, Resize
 from darkparse.detection.hierarchy import hierarchy_of
@@ -94,7 +94,7 @@ class Model:
         """The objects in a picture: a path, a BGR array as OpenCV gives, or a PIL image."""
         criteria = self.criteria(conf, iou, classes=classes, hier=hier, clip=clip)
         tensor, placement = self.prepare(image)
-        return self.decode(self.forward(tensor[None]), placement, criteria)
+        return self.decode(self.forward(tensor[None]), [placement], criteria)[0]
 
     def classify(self, image: ImageLike, top: int = 5) -> list[Prediction]:
         """A classifier's best answers, best first."""
@@ -156,19 +156,19 @@ class Model:
         if top < 1:
             raise ModelError(f"top must be 1 or more, not {top}.")
 
-    def prepare(self, image: ImageLike) -> tuple[Array, Placement]:
+    def prepare(self, image: ImageLike, out: Array | None = None) -> tuple[Array, Placement]:
         """The first stage of `detect`: the network's [C, H, W] input, and where the picture lies in it."""
         channels = self.network.input.channels
-        return network_input(as_pixels(image, alpha=channels == 4), channels, self.size, self.resize)
+        return network_input(as_pixels(image, alpha=channels == 4), channels, self.size, self.resize, out)
 
-    def decode(self, outputs: Sequence[Array], placement: Placement, criteria: Criteria) -> Detections:
-        """The last stage of `detect`, from one picture's outputs of `forward`."""
+    def decode(self, outputs: Sequence[Array], placements: Sequence[Placement], criteria: Criteria) -> list[Detections]:
+        """The last stage of `detect`, for each picture in the outputs of `forward`."""
         found = self._decoder.candidates(outputs, criteria.conf, criteria.hier)
         if criteria.class_ids is not None:
-            wanted = np.isin(found.class_id, criteria.class_ids)
-            found = Candidates(found.box[wanted], found.score[wanted], found.class_id[wanted])
-        detections = Detections(*self._decoder.survivors(found, placement, criteria.iou), self.names)
-        return detections.clipped(*placement.picture) if criteria.clip else detections
+            found = found.rows(np.isin(found.class_id, criteria.class_ids))
+        kept = self._decoder.survivors(found, placements, criteria.iou, criteria.clip)
+        each = (kept.picture == number for number in range(len(placements)))
+        return [Detections(kept.box[own], kept.score[own], kept.class_id[own], self.names) for own in each]
 
     def rank(self, outputs: Sequence[Array], top: int = 5) -> list[Prediction]:
         """The last stage of `classify`. With a tree, every node competes with its absolute probability."""

@@ -1,19 +1,18 @@
 """Frames through a model: several at once, in order, in bounded memory.
 
 Each worker takes its frames through every stage, from decoding the file to NMS, so stages overlap and no core waits
-for another. On a CPU that means one frame a core on a one-thread session, which beats both batches and a session that
-spreads one frame over all cores. Other devices take a few frames a call.
+for another. On a CPU each has a one-thread session, which beats both batches and a session that spreads one frame over
+all cores. A worker takes a few frames at a time where the net is small, so that each stage finds its code in the cache.
 """
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, groupby, islice
+from itertools import chain, groupby
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -21,16 +20,23 @@ import numpy as np
 from darkparse.detection.results import Detections
 from darkparse.errors import SourceError
 from darkparse.outputs.frame import Frame
-from darkparse.sources.shots import Source, pixels_of, shots_of
+from darkparse.sources.opencv import without_threads
+from darkparse.sources.shots import Footage, Source, Take, is_at_hand, pixels_of, shots_of, takes_of
 from darkparse.sources.video import Shot
+from darkparse.workers import in_order, read_in_turn, shared_out
 
 if TYPE_CHECKING:
     from darkparse.model import Criteria, Model
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
+_Entry = Shot | SourceError
 
 _MOST_DEVICE_WORKERS = 8  # each holds up to two batches of frames
+# What a worker on a CPU takes at a time.
+_MOST_FRAMES = 8
+_MOST_FLOPS = 4e9
+_MOST_PIXELS = 3_000_000
 
 
 @dataclass(frozen=True)
@@ -46,48 +52,57 @@ class Pipeline(Generic[_Out]):
         """What `finish` makes of each frame, or the reason why a file could not be read."""
         threads = self.model.threads
         workers = threads if self.model.device == "cpu" else min(threads, _MOST_DEVICE_WORKERS)
-        batch = self.model.runner(self.model.size).batch_size
-        with closing(shots_of(source, every, max(1, threads // 4))) as shots:
-            for live, series in groupby(shots, lambda shot: isinstance(shot, Shot) and shot.live):
-                first = [] if live else list(islice(series, workers))
+        portions = _Portions(self.model, workers, is_at_hand(source))
+        with closing(takes_of(source, every, max(1, threads // 4))) as takes:
+            for live, series in groupby(takes, lambda take: isinstance(take, Shot) and take.live):
+                first = [] if live else _enough_for(workers, series)
                 rest = chain(_drained(first), series)  # noqa: B031  (the same group, continued)
-                if len(first) < workers or workers == batch == 1:
+                is_long = len(first) == workers or any(isinstance(take, Footage) for take in first)
+                if not is_long or workers == portions.most == 1:
                     # A live frame must not wait in a queue, and a few pictures cannot keep every worker busy.
-                    for shot in rest:
-                        yield from self._process(threads, [shot])
+                    yield from self._one_by_one(shots_of(rest))
                     continue
-                with closing(in_order(partial(self._process, 1), _batches(rest, batch), workers)) as results:
-                    yield from chain.from_iterable(results)
+                work = partial(self._work, portions)
+                with without_threads(), closing(in_order(work, portions.of(rest), workers)) as done:
+                    for results, left in done:
+                        yield from results
+                        yield from self._one_by_one(left)
 
-    def _process(self, threads: int, shots: list[Shot | SourceError]) -> list[_Out | SourceError]:
-        loaded = [self._load(shot) for shot in shots]
-        prepared = [self.model.prepare(shot.image) for shot in loaded if isinstance(shot, Shot)]
-        tensors = [tensor for tensor, _ in prepared]
-        outputs = []
-        if tensors:
-            batch = tensors[0][None] if len(tensors) == 1 else np.stack(tensors)
-            outputs = self.model.runner(self.model.size).run(batch, threads)
-        results: list[_Out | SourceError] = []
-        rows = iter(enumerate(prepared))
-        for shot in loaded:
-            if isinstance(shot, SourceError):
-                results.append(shot)
-                continue
-            row, (_, placement) = next(rows)
-            own = [output[row : row + 1] for output in outputs]
-            found = self.model.decode(own, placement, self.criteria) if self.criteria else self._no_boxes()
-            ranked = () if self.criteria else self.model.rank(own, self.top)
-            frame = Frame(shot.origin, shot.number, shot.time, shot.fps, *placement.picture, shot.image, found, ranked)
-            results.append(self.finish(frame))
-        return results
+    def _one_by_one(self, entries: Iterable[_Entry]) -> Iterator[_Out | SourceError]:
+        for entry in entries:
+            yield from self._process(self.model.threads, [self._load(entry)])
 
-    def _load(self, shot: Shot | SourceError) -> Shot | SourceError:
-        if isinstance(shot, SourceError):
-            return shot
+    def _work(self, portions: _Portions, share: Iterable[_Entry]) -> tuple[list[_Out | SourceError], Iterable[_Entry]]:
+        """The results, and the pictures that were left unread because those before them were unexpectedly large."""
+        left = deque(share)
+        loaded: list[_Entry] = []
+        while left and len(loaded) < portions.size():
+            loaded.append(self._load(left.popleft()))
+            portions.notice(loaded[-1])
+        return self._process(1, loaded), left
+
+    def _load(self, entry: _Entry) -> _Entry:
+        if isinstance(entry, SourceError):
+            return entry
         try:
-            return shot._replace(image=pixels_of(shot, alpha=self.model.network.input.channels == 4))
+            return entry._replace(image=pixels_of(entry, alpha=self.model.network.input.channels == 4))
         except SourceError as error:
             return error
+
+    def _process(self, threads: int, entries: list[_Entry]) -> list[_Out | SourceError]:
+        shots = [shot for shot in entries if isinstance(shot, Shot)]
+        frames = self._frames(threads, shots)
+        return [self.finish(next(frames)) if isinstance(entry, Shot) else entry for entry in entries]
+
+    def _frames(self, threads: int, shots: list[Shot]) -> Iterator[Frame]:
+        batch = np.empty((len(shots), *self.model.network.input), np.float32)
+        placements = [self.model.prepare(shot.image, tensor)[1] for shot, tensor in zip(shots, batch, strict=True)]
+        outputs = self.model.runner(self.model.size).run(batch, threads)
+        found = self.model.decode(outputs, placements, self.criteria) if self.criteria else None
+        for row, (shot, placement) in enumerate(zip(shots, placements, strict=True)):
+            boxes = found[row] if found else self._no_boxes()
+            ranked = () if found else self.model.rank([output[row] for output in outputs], self.top)
+            yield Frame(shot.origin, shot.number, shot.time, shot.fps, *placement.picture, shot.image, boxes, ranked)
 
     def _no_boxes(self) -> Detections:
         return Detections(
@@ -95,24 +110,40 @@ class Pipeline(Generic[_Out]):
         )
 
 
-def in_order(work: Callable[[_In], _Out], items: Iterable[_In], workers: int) -> Generator[_Out, None, None]:
-    """Like `map`, on several threads. It reads at most two items a worker ahead of its caller."""
-    pending: deque[Future[_Out]] = deque()
-    pool = ThreadPoolExecutor(workers, "darkparse")
-    try:
-        for item in items:
-            pending.append(pool.submit(work, item))
-            while pending and (len(pending) >= 2 * workers or pending[0].done()):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
+class _Portions:
+    """How many frames a worker takes at a time."""
+
+    def __init__(self, model: Model, workers: int, at_hand: bool) -> None:
+        self._batch = model.runner(model.size).batch_size
+        affordable = min(int(_MOST_FLOPS / max(model.network.flops, 1)), _MOST_FRAMES)
+        self.most = max(self._batch, affordable if at_hand else 1)  # waiting for more would hold up slow sources
+        self._ahead = workers if self.most > self._batch else 1
+        self._largest = 0
+
+    def size(self) -> int:
+        fitting = _MOST_PIXELS // self._largest if self._largest else 1
+        return max(self._batch, min(self.most, fitting))
+
+    def notice(self, entry: _Entry) -> None:
+        if isinstance(entry, Shot):
+            self._largest = max(self._largest, entry.image.shape[0] * entry.image.shape[1])
+
+    def of(self, takes: Iterable[Take]) -> Iterator[Iterable[_Entry]]:
+        for kind, series in groupby(takes, lambda take: take if isinstance(take, Footage) else None):
+            if isinstance(kind, Footage):
+                yield from read_in_turn(kind.shots, self.size)
+            else:
+                yield from shared_out(shots_of(series), self.size, self._ahead)
 
 
-def _batches(items: Iterator[_In], size: int) -> Iterator[list[_In]]:
-    while batch := list(islice(items, size)):
-        yield batch
+def _enough_for(workers: int, takes: Iterator[Take]) -> list[Take]:
+    """A picture for each worker, or as many as come before a video."""
+    first: list[Take] = []
+    for take in takes:
+        first.append(take)
+        if len(first) == workers or isinstance(take, Footage):
+            break
+    return first
 
 
 def _drained(items: list[_In]) -> Iterator[_In]:

@@ -30,7 +30,7 @@ class Timings:
 
 
 def measure(model: Model, picture: StrPath | None, seconds: float, conf: float) -> Timings:
-    """Half the time goes to one picture at a time, and half to a stream of them. Each run reads the file anew."""
+    """Half the time goes to one picture at a time. As many then go through a stream. Each run reads the file anew."""
     with TemporaryDirectory() as folder:
         path = Path(picture) if picture else _write_sample(Path(folder, "sample.jpg"))
         first = sum(_stages(model, path, conf).values())
@@ -38,7 +38,7 @@ def measure(model: Model, picture: StrPath | None, seconds: float, conf: float) 
         for _ in model.stream([path] * model.threads, conf):  # starts the sessions that streams use
             pass
         start = perf_counter()
-        count = sum(1 for _ in model.stream(_repeated(path, seconds / 2, _FEWEST_RUNS * model.threads), conf))
+        count = sum(1 for _ in model.stream([path] * max(len(runs), _FEWEST_RUNS * model.threads), conf))
         rate = count / (perf_counter() - start)
         height, width = as_pixels(path).shape[:2]
     median, p95 = np.percentile([sum(run.values()) for run in runs], [50, 95]).tolist()
@@ -55,7 +55,7 @@ def _stages(model: Model, path: Path, conf: float) -> dict[str, float]:
     outputs = model.forward(tensor[None])
     moments.append(perf_counter())
     if model.network.heads:
-        model.decode(outputs, placement, model.criteria(conf))
+        model.decode(outputs, [placement], model.criteria(conf))
     else:
         model.rank(outputs)
     moments.append(perf_counter())

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import darkparse
 from darkparse.errors import SourceError
-from darkparse.pipeline import in_order
+from darkparse.workers import in_order
 from tests import spots
 
 

@@ -83,7 +83,7 @@ def _difference(case, network, outputs):
     if case.get("boxes"):
         lowest = min(box[4] for box in case["boxes"])
         found = Decoder(network).candidates([outputs[index] for index in heads], lowest - 0.01 * abs(lowest) - 0.01)
-        if box := missing_box(case, np.column_stack(found)):
+        if box := missing_box(case, np.column_stack(found[:3])):
             return f"the box {box} is missing"
     return None
 

@@ -1,7 +1,7 @@
-"""From one picture's raw heads to its boxes."""
+"""From raw heads to boxes. A batch takes hardly longer than one picture, since few boxes pass."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from darkparse.darknet.layers.heads import Detection, Head
 from darkparse.darknet.network import Network
 from darkparse.detection import formulas, nms
-from darkparse.detection.geometry import Placement
+from darkparse.detection.geometry import Placement, from_letterbox
 from darkparse.detection.ops import ARRAYS
 
 
@@ -19,6 +19,10 @@ class Candidates(NamedTuple):
     box: nms.Floats
     score: nms.Floats
     class_id: NDArray[np.int64]
+    picture: NDArray[np.int64]
+
+    def rows(self, chosen: NDArray[Any]) -> "Candidates":
+        return Candidates(*(column[chosen] for column in self))
 
 
 class Decoder:
@@ -31,30 +35,33 @@ class Decoder:
         parts = []
         for (head, grid), output in zip(self._heads, outputs, strict=True):
             fields = by_anchor(head, output)
-            objectness = formulas.objectness(ARRAYS, head, fields).ravel()
+            objectness = formulas.objectness(ARRAYS, head, fields.reshape(-1, *fields.shape[2:])).ravel()
             # Few candidates pass on objectness, and only those have their boxes and classes decoded.
             chosen = np.flatnonzero(objectness > conf) if formulas.is_bounded(head) else np.arange(len(objectness))
-            anchor, cell = np.divmod(chosen, fields.shape[2])
-            t = fields[anchor, :, cell].T[None]
-            grid = grid._replace(cell=grid.cell[:, chosen], anchor=grid.anchor[:, chosen])
+            picture, place = np.divmod(chosen, grid.cell.shape[1])
+            anchor, cell = np.divmod(place, fields.shape[3])
+            t = fields[picture, anchor, :, cell].T[None]
+            grid = grid._replace(cell=grid.cell[:, place], anchor=grid.anchor[:, place])
             boxes = np.concatenate(formulas.boxes(ARRAYS, head, t, grid), 1)[0].T
             scores = formulas.class_factors(ARRAYS, head, t, self._tree, hier)[0] * objectness[chosen]
             class_id, row = np.nonzero(scores > conf)
-            parts.append((boxes[row], scores[class_id, row], class_id))
+            parts.append((boxes[row], scores[class_id, row], class_id, picture[row]))
         return Candidates(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def survivors(self, found: Candidates, placement: Placement, iou: float) -> Candidates:
-        """What NMS keeps, best first, as unclipped corners in the picture's pixels."""
-        xyxy = nms.corners(placement.to_picture(found.box))
-        kept = nms.suppress(xyxy, found.score, found.class_id, iou, nms.distance_exponent(self._heads[-1][0]))
-        return Candidates(
-            xyxy[kept] * np.array(placement.picture * 2, np.float32), found.score[kept], found.class_id[kept]
-        )
+    def survivors(self, found: Candidates, placements: Sequence[Placement], iou: float, clip: bool) -> Candidates:
+        """What NMS keeps, best first, as corners in the pixels of each box's picture."""
+        sizes = np.array([(one.picture, one.scaled, one.input) for one in placements], np.float32)[found.picture]
+        centre, size = from_letterbox(found.box[:, :2], found.box[:, 2:], sizes[:, 1] / sizes[:, 2])
+        xyxy, last_head = np.concatenate(nms.edges(centre, size), 1), self._heads[-1][0]
+        rivals = found.class_id * len(placements) + found.picture
+        kept = nms.suppress(xyxy, found.score, rivals, iou, nms.distance_exponent(last_head))
+        found = found._replace(box=xyxy.clip(0, 1) if clip else xyxy).rows(kept)
+        return found._replace(box=(found.box.reshape(-1, 2, 2) * sizes[kept, :1]).reshape(-1, 4))
 
 
 def by_anchor(head: Head, output: nms.Floats) -> nms.Floats:
-    """One picture's head as [anchor, field, cell]."""
+    """A head as [picture, anchor, field, cell]."""
     if isinstance(head, Detection):
-        fields = output.ravel()[formulas.v1_positions(head)]
-        return fields.reshape(len(fields), head.num, -1).swapaxes(0, 1)
-    return output.reshape(head.boxes_per_cell, head.box_fields + head.classes, -1)
+        fields = output.reshape(len(output), -1)[:, formulas.v1_positions(head)]
+        return fields.reshape(*fields.shape[:2], head.num, -1).swapaxes(1, 2)
+    return output.reshape(len(output), head.boxes_per_cell, head.box_fields + head.classes, -1)

@@ -3,11 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
-
 from darkparse.darknet.layers.heads import Detection
 from darkparse.darknet.network import Network
-from darkparse.detection.nms import Floats
 from darkparse.detection.ops import Tensor
 from darkparse.errors import ModelError
 
@@ -56,10 +53,3 @@ class Placement:
         else:
             scaled = (max(1, width * net_height // height), net_height)
         return cls(picture, scaled, size)
-
-    def to_picture(self, centre_size: Floats) -> Floats:
-        """[n, 4] centres and sizes, from fractions of the input to fractions of the picture."""
-        if self.scaled == self.input:
-            return centre_size
-        share = np.divide(self.scaled, self.input, dtype=np.float32)
-        return np.hstack(from_letterbox(centre_size[:, :2], centre_size[:, 2:], share))

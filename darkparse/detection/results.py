@@ -52,9 +52,6 @@ class Detections:
         """The names, in the form that supervision takes."""
         return {"class_name": self.names}
 
-    def clipped(self, width: int, height: int) -> Detections:
-        return replace(self, xyxy=np.clip(self.xyxy, 0, np.array([width, height] * 2, self.xyxy.dtype)))
-
     def draw(self, image: ImageLike) -> NDArray[np.uint8]:
         """A BGR copy of the picture, with boxes and labels."""
         from darkparse.detection.drawing import draw_boxes

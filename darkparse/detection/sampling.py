@@ -34,8 +34,10 @@ class _Axis(NamedTuple):
     step: np.float32
 
 
-def network_input(image: Pixels, channels: int, size: tuple[int, int], rule: Resize) -> tuple[Plane, Placement]:
-    """A grey, BGR or BGRA picture as float RGB from 0 to 1, [channels, height, width]."""
+def network_input(
+    image: Pixels, channels: int, size: tuple[int, int], rule: Resize, out: Plane | None = None
+) -> tuple[Plane, Placement]:
+    """A grey, BGR or BGRA picture as float RGB from 0 to 1, [channels, height, width], in `out` if that is given."""
     if channels not in (1, 3, 4):
         raise ModelError(f"This model takes {channels} channels, which no picture has. Feed it through `forward`.")
     placement = Placement.of((image.shape[1], image.shape[0]), size, rule)
@@ -45,7 +47,7 @@ def network_input(image: Pixels, channels: int, size: tuple[int, int], rule: Res
     planes = (_warped if max(placement.picture) <= _LONGEST_WARPED_SIDE else _gathered)(image, across, down)
     colours = [*planes] * 3 if len(planes) == 1 else planes[2::-1]
     alpha = planes[3] if len(planes) == 4 else np.float32(255)
-    result = np.empty((channels, size[1], size[0]), np.float32)
+    result = np.empty((channels, size[1], size[0]), np.float32) if out is None else out
     if rule == "letterbox":
         result.fill(LETTERBOX_GREY)
     for target, plane in zip(result, (*colours, alpha), strict=False):

@@ -28,8 +28,8 @@ class Rows:
     def of(self, outputs: Array, suppress: bool) -> Array:
         """[row, 5 + classes] for one picture, and [batch, row, 5 + classes] for more."""
         rows = np.zeros((len(outputs), self._grid.cell.shape[1], 5 + self._head.classes), np.float32)
-        for picture_rows, output in zip(rows, outputs, strict=True):
-            self._fill(picture_rows, by_anchor(self._head, output), suppress and self._iou > 0)
+        for picture_rows, fields in zip(rows, by_anchor(self._head, outputs), strict=True):
+            self._fill(picture_rows, fields, suppress and self._iou > 0)
         return rows if len(rows) > 1 else rows[0]
 
     def _fill(self, rows: Array, fields: nms.Floats, suppress: bool) -> None:

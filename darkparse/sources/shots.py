@@ -2,7 +2,9 @@
 
 import os
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import closing
+from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,7 +25,27 @@ Source: TypeAlias = ImageLike | int | Input | Iterable[ImageLike | int | Input]
 MAX_DOWNLOADED_PICTURE_BYTES = 200_000_000
 
 
-def shots_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Shot | SourceError, None, None]:
+@dataclass(frozen=True, eq=False)
+class Footage:
+    """A video file's frames, which any one thread at a time may read. It is closed once the next take is asked for."""
+
+    shots: Iterator[Shot | SourceError]
+
+
+Take: TypeAlias = Shot | Footage | SourceError
+
+
+def shots_of(takes: Iterable[Take]) -> Iterator[Shot | SourceError]:
+    for take in takes:
+        yield from take.shots if isinstance(take, Footage) else [take]
+
+
+def is_at_hand(source: Source) -> bool:
+    """Whether all of it is known now. Any other iterable may take its time over each item."""
+    return isinstance(source, Collection) or not isinstance(source, Iterable)
+
+
+def takes_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Take, None, None]:
     """`every` thins out videos and streams. `threads` decode a video."""
     is_batch = isinstance(source, np.ndarray) and source.ndim == 4
     is_single = isinstance(source, str | bytes | np.ndarray) or not isinstance(source, Iterable)
@@ -42,10 +64,11 @@ def shots_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Shot
         more_parts = isinstance(parts, list | tuple) and position + 1 < len(parts)
         for origin, following in pairwise(chain(inputs, [None])):
             assert origin
-            try:
-                yield from _shots(origin, every, threads, is_last=following is None and not more_parts)
-            except SourceError as error:
-                yield error
+            if origin.kind == "picture":
+                yield Shot(origin)
+                continue
+            with closing(_frames(origin, every, threads, is_last=following is None and not more_parts)) as shots:
+                yield from [Footage(shots)] if origin.is_file else shots
 
 
 def pixels_of(shot: Shot, alpha: bool) -> NDArray[np.uint8]:
@@ -77,14 +100,16 @@ def count_shots(inputs: Iterable[Input], every: int = 1) -> int | None:
     return total
 
 
-def _shots(origin: Input, every: int, threads: int, is_last: bool) -> Iterator[Shot]:
-    if origin.kind == "picture":
-        yield Shot(origin)
-        return
-    with released(open_capture(origin, threads)) as capture:
-        if origin.is_file or (origin.location.lower().startswith(("http", "file")) and frame_count(capture)):
-            yield from recorded_shots(origin, capture, every)
-        elif is_last:
-            yield from live_shots(origin, capture, every)
-        else:
-            raise SourceError(f"{origin.name} never ends, so nothing after it would be read. Give it a run of its own.")
+def _frames(origin: Input, every: int, threads: int, is_last: bool) -> Generator[Shot | SourceError, None, None]:
+    try:
+        with released(open_capture(origin, threads)) as capture:
+            if origin.is_file or (origin.location.lower().startswith(("http", "file")) and frame_count(capture)):
+                yield from recorded_shots(origin, capture, every)
+            elif is_last:
+                yield from live_shots(origin, capture, every)
+            else:
+                raise SourceError(
+                    f"{origin.name} never ends, so nothing after it would be read. Give it a run of its own."
+                )
+    except SourceError as error:
+        yield error

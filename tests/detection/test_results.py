@@ -19,7 +19,6 @@ def test_filters_like_an_array():
     assert [box.name for box in FOUND] == ["dog", "cat"]
     assert FOUND[FOUND.names == "cat"].xyxy.tolist() == [[200, 100, 400, 180]]
     assert (len(FOUND[0]), FOUND[:0].xyxy.shape, FOUND[:0].names.shape) == (1, (0, 4), (0,))
-    assert FOUND.clipped(300, 200).xyxy[:, ::2].tolist() == [[0, 150], [200, 300]]
 
 
 def test_drawing_marks_the_edges_of_a_copy():

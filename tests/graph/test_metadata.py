@@ -33,7 +33,7 @@ def test_a_file_of_format_1_still_gives_darknets_boxes():
     model, case = darkparse.load(FORMAT_1, tune=False), fixtures.load(CASES / "region-tree.json")
     assert (model.size, model.resize, model.names[-1]) == (tuple(case["input"][:0:-1]), "letterbox", "ünï 8")
     found = Decoder(model.network).candidates(model.forward(fixtures.network_input(case)), 0.01)
-    assert missing_box(case, np.column_stack(found)) is None
+    assert missing_box(case, np.column_stack(found[:3])) is None
 
 
 def test_the_tree_travels_in_the_file(tmp_path):

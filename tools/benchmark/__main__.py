@@ -123,7 +123,7 @@ class Benchmark:
             report(f"{name} at {size[0]}x{size[1]}, forward", race(contenders, self.rounds))
 
     def frames(self):
-        jobs = [(name, source, 128) for name in SMALL_NETS for source in (PICTURES, VIDEO)]
+        jobs = [(name, source, None) for name in SMALL_NETS for source in (PICTURES, VIDEO)]
         for name, source, limit in [*jobs, ("yolov2", PICTURES, 32), ("yolov2-tiny", PICTURES, 64)]:
             job = {"model": self.cfg(name), "size": SMALL_NETS.get(name, USUAL), "conf": self.conf(name)}
             job |= {"source": source, "limit": limit}

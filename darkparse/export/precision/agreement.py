@@ -27,7 +27,8 @@ def agreement(original: Body, lowered: Body, pictures: Sequence[Array]) -> str:
         error += sum(float(np.square(a - b).sum()) for a, b in zip(exact, rough, strict=True))
         signal += sum(float(np.square(a).sum()) for a in exact)
         if network.heads:
-            found = [decoder.survivors(decoder.candidates(heads, _SOUGHT), whole, _NMS) for heads in (exact, rough)]
+            sought = (decoder.candidates(heads, _SOUGHT) for heads in (exact, rough))
+            found = [decoder.survivors(boxes, [whole], _NMS, clip=False) for boxes in sought]
             matches += _twinned(*found) + _twinned(*found[::-1])
         else:
             matches.append(bool(exact[0].argmax() == rough[0].argmax()))

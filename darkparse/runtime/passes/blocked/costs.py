@@ -63,6 +63,7 @@ def _cost(layer: Layer, tile: Tile, machine: Machine) -> float:
     rows, filters = span(tile.height, layer.stride), layer.inputs * layer.outputs
     pixels = layer.height * layer.width // (4 if pools else 1)
     copy, gather = _MOVING * _COPY, _MOVING * _GATHER
+    reorder: float
     if tile.width == 1:
         count, weights = tile.bands(layer) * layer.width, 3 * rows * filters
         before = layer.stride * (rows * copy + _matmul(rows, rows))

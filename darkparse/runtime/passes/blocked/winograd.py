@@ -17,7 +17,6 @@ from darkparse.runtime.passes.blocked.maps import (
     aligned_zeros,
     block_size,
     blocked_op,
-    whole_blocks,
     zero_extended,
 )
 from darkparse.runtime.passes.blocked.tiles import Layer, Tile
