@@ -154,8 +154,7 @@ class _Blocker:
         y = winograd.convolve(x, weights, bias, layer, tile)
         if not tile.turned:
             return _compact(y)
-        y, attributes = y.in_order(), {"group": whole_blocks(channels)} | self._fused_activation(node)
-        return replace(y, value=direct.convolve(y, np.ones((channels, 1, 1, 1), np.float32), bias, None, attributes))
+        return direct.scale(y.in_order(), 1, bias, None, self._fused_activation(node))
 
     def _halves(self, pool: Node) -> bool:
         """Whether a pool of an even map takes 2x2 windows from its corner. They never reach Darknet's padding."""
@@ -181,6 +180,15 @@ class _Blocker:
         maps = dict(zip(tensors, self._alike(tensors), strict=True))
         operands = [maps[name].value if name in maps else self.edit.value(name) for name in node.inputs]
         return replace(maps[tensors[0]], value=self.edit.new.op(node.op, *operands, **node.attributes))
+
+    def sum(self, node: Node) -> Map | None:
+        """A depthwise convolution adds in place, and with whole vectors, which Add and Sub do not."""
+        first, second = node.inputs
+        is_spent = self.edit.readers(first)[-1] is node
+        if not is_spent or any(self.shapes.get(name) != self.shapes[self.result] for name in node.inputs):
+            return self.elementwise(node)
+        total, term = self._alike([first, second])
+        return direct.scale(term, 1 if node.op == "Add" else -1, np.zeros(term.channels, np.float32), total.value, {})
 
     def product(self, node: Node) -> Map | None:
         """Squeeze-and-excitation scales each channel of each image, as a depthwise 1x1 convolution does."""
@@ -247,5 +255,6 @@ _RULES: dict[str, Callable[[_Blocker, Node], Map | None]] = {
     "Slice": _Blocker.slice,
     **dict.fromkeys(["MaxPool", "AveragePool", "GlobalAveragePool"], _Blocker.pool),
     **dict.fromkeys(ELEMENTWISE, _Blocker.elementwise),
+    **dict.fromkeys(["Add", "Sub"], _Blocker.sum),
     "Mul": _Blocker.product,
 }

@@ -12,9 +12,9 @@ from darkparse.graph.builder import Graph, Node
 from darkparse.runtime.passes.editing import ELEMENTWISE, Edit, settings_of
 from darkparse.runtime.passes.shapes import Shapes
 
-_CACHED = 1_500_000  # floats in a map, such that a few maps fit a last-level cache
+_CACHED = 3_000_000  # floats in a map, such that two or three fit a last-level cache
 _FEWEST_STRIPS = 3  # fewer do not repay joining them
-_MOST_OVERLAP = 0.1  # of the picture
+_MOST_OVERLAP = 0.07  # of the picture
 
 
 class _Reach(NamedTuple):

@@ -1,5 +1,6 @@
 """Convolutions computed term by term, on the blocked kernels."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,12 @@ def convolve(x: Map, weights: Floats, bias: Floats, addend: Value | None, attrib
         return blocked_op("Conv", x.value, _pack(weights, 1), _pack_bias(bias), addend, **attributes)
     weights = zero_extended(weights, len(weights), whole_blocks(weights.shape[1]))
     return blocked_op("Conv", x.value, _pack(weights, block_size()), _pack_bias(bias), addend, **attributes)
+
+
+def scale(x: Map, factor: float, bias: Floats, addend: Value | None, attributes: dict[str, Any]) -> Map:
+    """`factor * x + bias + addend`, in one pass."""
+    weights = np.full((whole_blocks(x.channels), 1, 1, 1), factor, np.float32)
+    return replace(x, value=convolve(x, weights, bias, addend, attributes | {"group": len(weights)}))
 
 
 def convolve_picture(
