@@ -17,7 +17,7 @@ from darkparse.runtime.passes import block_channels, split_stem
 from darkparse.runtime.passes.blocked.costs import Machine, best_tile
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, Tile
-from darkparse.runtime.passes.blocked.transforms import span, transforms
+from darkparse.runtime.passes.blocked.transforms import transforms
 from darkparse.runtime.passes.pad_channels import pad_channels
 from darkparse.runtime.tuning import tune
 
@@ -76,13 +76,12 @@ def upsample(x):
     return x.op("Resize", None, np.array([1, 1, 2, 2], np.float32))
 
 
-@pytest.mark.parametrize("stride", [1, 2])
 @pytest.mark.parametrize("m", range(2, 9))
-def test_transforms_compute_a_correlation(m, stride):
+def test_transforms_compute_a_correlation(m):
     random = np.random.default_rng(m)
-    data, taps, matrices = random.normal(size=span(m, stride)), random.normal(size=3), transforms(m, stride)
+    data, taps, matrices = random.normal(size=m + 2), random.normal(size=3), transforms(m)
     found = matrices.outputs @ ((matrices.filters @ taps) * (matrices.inputs @ data))
-    np.testing.assert_allclose(found, np.correlate(data, taps)[::stride])
+    np.testing.assert_allclose(found, np.correlate(data, taps))
 
 
 @needs_blocks
@@ -91,13 +90,12 @@ def test_transforms_compute_a_correlation(m, stride):
 @given(
     shape=st.tuples(st.integers(1, 3), st.sampled_from([16, 21, 32]), st.integers(1, 14), st.integers(1, 14)),
     pooled=st.booleans(),
-    strides=st.tuples(st.integers(1, 2), st.integers(1, 2)),
 )
-def test_every_tile_at_any_size(tile, shape, pooled, strides):
+def test_every_tile_at_any_size(tile, shape, pooled):
     if pooled:
-        shape = (*shape[:2], *(2 * strides[0] * length for length in shape[2:]))
-    x = leaky(conv(Graph().input("x", shape), shape[1], 40, strides=[strides[0]] * 2))
-    y = conv(pool(x) if pooled else x, 40, 19, strides=[strides[1]] * 2)
+        shape = (*shape[:2], 2 * shape[2], 2 * shape[3])
+    x = leaky(conv(Graph().input("x", shape), shape[1], 40))
+    y = conv(pool(x) if pooled else x, 40, 19)
     assert check(y, shape, tile=tile).count("MatMul") == 4
 
 

@@ -105,7 +105,7 @@ class _Blocker:
         depthwise = groups == channels == len(weights)
         if groups > 1 and not depthwise and (channels // groups % block or len(weights) // groups % block):
             return None
-        is_3x3 = weights.shape[2:] == (3, 3) and settings in _WINOGRAD_SETTINGS
+        is_3x3 = weights.shape[2:] == (3, 3) and settings == {"pads": [1] * 4}
         if self.use_winograd and is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
             return result
 
@@ -140,10 +140,9 @@ class _Blocker:
 
     def _winograd(self, node: Node, weights: Floats, bias: Floats) -> Map | None:
         _, channels, height, width = self.shapes[self.result]
-        stride = node.attributes.get("strides", [1])[0]
         pool = self.edit.only_reader(node, "MaxPool")
         pooled = pool is not None and height % 2 == width % 2 == 0 and self._halves(pool)
-        layer = Layer(whole_blocks(weights.shape[1]), whole_blocks(channels), height, width, stride, pooled)
+        layer = Layer(whole_blocks(weights.shape[1]), whole_blocks(channels), height, width, pooled)
         if not (tile := best_tile(layer, self.machine)):
             return None
         x = self._map(node.inputs[0])
@@ -246,7 +245,6 @@ def _compact(x: Map) -> Map:
     return x.in_order() if prod(x.grid) > _MOST_UNUSED * x.slots.size else x
 
 
-_WINOGRAD_SETTINGS = ({"pads": [1] * 4}, {"pads": [1] * 4, "strides": [2, 2]})
 _REPEATING = {(None, None), ("asymmetric", "floor")}
 _RULES: dict[str, Callable[[_Blocker, Node], Map | None]] = {
     "Conv": _Blocker.convolution,

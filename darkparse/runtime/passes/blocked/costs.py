@@ -1,6 +1,7 @@
 """Estimated times, by which a layer gets its tile. The unit is one multiply-add of one float.
 
-The constants are fitted to timings of onnxruntime's kernels.
+The constants are fitted to timings of onnxruntime's kernels on one core, on two that share a cache, and on two that do
+not. Copies cost far more in the last case, and a virtual machine can pass from one to the other at any time.
 """
 
 from dataclasses import dataclass, replace
@@ -8,15 +9,13 @@ from functools import cache
 from math import ceil
 
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, Tile
-from darkparse.runtime.passes.blocked.transforms import span
 
-_COPY = 12
-_GATHER = 36  # a vector at a time
+_COPY = 11
+_GATHER = 60  # a vector at a time
 _FEWEST_LANES = 24  # with fewer, the kernel has too few sums under way to keep the multipliers busy
 _CORE_CACHE = 1 << 18  # floats
 _SMALL_NET = 1 << 20  # weights that stay in the last cache from picture to picture, even once transformed
 _CALLS = 3e6  # starting a layer's extra operators
-_MOVING = 2  # copies cost far more where cores share no cache, which nothing tells
 
 
 @dataclass(frozen=True)
@@ -25,6 +24,11 @@ class Machine:
     threads: int
     weights: int
     """How many the whole net has."""
+
+    @property
+    def calls(self) -> float:
+        """Starting a layer's extra operators, and handing their data from core to core."""
+        return _CALLS * self.threads / 2 if self.weights >= _SMALL_NET else 3e6
 
     @property
     def fetch(self) -> float:
@@ -36,7 +40,9 @@ class Machine:
 @cache
 def best_tile(layer: Layer, machine: Machine) -> Tile | None:
     """The tile with the least estimated time, or None where the direct convolution should be as quick."""
-    costs = {tile: _cost(layer, tile, machine) + _CALLS * machine.threads / 2 for tile in TILES}
+    # Only with AVX-512 do the multipliers outrun memory, and only there does onnxruntime transpose quickly.
+    tiles = [tile for tile in TILES if machine.block >= 16 or not tile.turned]
+    costs = {tile: _cost(layer, tile, machine) + machine.calls for tile in tiles}
     tile = min(costs, key=costs.__getitem__)
     direct = _products(9 * layer.inputs * layer.outputs, layer.height * layer.width, machine)
     return tile if costs[tile] < 0.9 * direct else None
@@ -44,7 +50,7 @@ def best_tile(layer: Layer, machine: Machine) -> Tile | None:
 
 def _matmul(rows: int, terms: int) -> float:
     """A column of a product with a small matrix. onnxruntime first copies the terms."""
-    return rows * terms + _MOVING * (8 * terms + 3 * rows)
+    return rows * terms + _COPY * terms + 4 * rows
 
 
 def _products(weights: int, uses: int, machine: Machine) -> float:
@@ -60,26 +66,25 @@ def _turned_products(weights: int, uses: int, machine: Machine) -> float:
 
 def _cost(layer: Layer, tile: Tile, machine: Machine) -> float:
     pools = layer.pooled and tile.holds_pool_windows()
-    rows, filters = span(tile.height, layer.stride), layer.inputs * layer.outputs
+    rows, filters = tile.height + 2, layer.inputs * layer.outputs
     pixels = layer.height * layer.width // (4 if pools else 1)
-    copy, gather = _MOVING * _COPY, _MOVING * _GATHER
     reorder: float
     if tile.width == 1:
         count, weights = tile.bands(layer) * layer.width, 3 * rows * filters
-        before = layer.stride * (rows * copy + _matmul(rows, rows))
+        before = rows * _COPY + _matmul(rows, rows)
         passes = tile.bands(layer) if weights > _CORE_CACHE else 1  # each band reads all the weights
         products = passes * _products(weights, count // passes, machine)
         moves = count * (before * layer.inputs + _matmul(tile.height, rows) * layer.outputs)
-        return products + moves + pixels * layer.outputs * copy / 2
+        return products + moves + pixels * layer.outputs * _COPY / 2
 
-    columns, count = span(tile.width, layer.stride), tile.count(replace(layer, pooled=pools))
+    columns, count = tile.width + 2, tile.count(replace(layer, pooled=pools))
     points = rows * columns
-    before = points * (gather + copy / 2) + _matmul(points, points)
+    before = points * (_GATHER + _COPY / 2) + _matmul(points, points)
     after = _matmul(tile.height * tile.width, points)
     if tile.turned:
         count = ceil(count / machine.block) * machine.block
-        products, reorder = _turned_products(points * filters, count, machine), gather + copy
-        before += points * copy
+        products, reorder = _turned_products(points * filters, count, machine), _GATHER + _COPY
+        before += points * _COPY
     else:
-        products, reorder = _products(points * filters, count, machine), gather / 2
+        products, reorder = _products(points * filters, count, machine), _GATHER / 2
     return products + count * (before * layer.inputs + after * layer.outputs) + pixels * layer.outputs * reorder

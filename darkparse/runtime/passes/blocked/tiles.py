@@ -6,13 +6,12 @@ from math import ceil
 
 @dataclass(frozen=True)
 class Layer:
-    """A 3x3 convolution with a padding of 1. The height and width are those of its result."""
+    """A 3x3 convolution of stride 1 and padding 1."""
 
     inputs: int
     outputs: int
     height: int
     width: int
-    stride: int = 1
     pooled: bool = False
     """Whether a 2x2 max-pool of stride 2 follows."""
 

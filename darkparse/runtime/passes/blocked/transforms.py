@@ -23,27 +23,9 @@ class Transforms(NamedTuple):
     """Its first column is all ones, so a bias added to the first product reaches every output."""
 
 
-def span(m: int, stride: int) -> int:
-    """The inputs that m outputs read, and also the products that they take."""
-    return (m - 1) * stride + 3
-
-
 @cache
-def transforms(m: int, stride: int = 1) -> Transforms:
-    """With a stride of 2, the outer taps are a filter of two over the even inputs. The middle one saves nothing."""
-    if stride == 1:
-        return _minimal(m, 3)
-    outer, points = _minimal(m, 2), span(m, stride)
-    inputs, filters = np.zeros((points, points)), np.zeros((points, 3))
-    inputs[: m + 1, ::2], filters[: m + 1, ::2] = outer.inputs, outer.filters
-    inputs[m + 1 :, 1::2], filters[m + 1 :, 1] = np.eye(m), 1
-    return Transforms(inputs, filters, np.hstack([outer.outputs, np.eye(m)]))
-
-
-def _minimal(m: int, taps: int) -> Transforms:
-    points = np.array(_POINTS[: m + taps - 2], float)
-
+def transforms(m: int) -> Transforms:
     def evaluation(terms: int) -> Matrix:
-        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+        return np.vstack([np.vander(np.array(_POINTS[: m + 1], float), terms, increasing=True), np.eye(terms)[-1]])
 
-    return Transforms(np.linalg.inv(evaluation(m + taps - 1)).T, evaluation(taps), evaluation(m).T)
+    return Transforms(np.linalg.inv(evaluation(m + 2)).T, evaluation(3), evaluation(m).T)

@@ -20,7 +20,7 @@ from darkparse.runtime.passes.blocked.maps import (
     zero_extended,
 )
 from darkparse.runtime.passes.blocked.tiles import Layer, Tile
-from darkparse.runtime.passes.blocked.transforms import Matrix, span, transforms
+from darkparse.runtime.passes.blocked.transforms import Matrix, transforms
 
 _FEW_TILES = 64  # below this the products wait for their weights
 _TURNED_TAPS = 8  # blocks of channels in one call of the kernel, few enough for their tiles to stay in the first cache
@@ -38,17 +38,15 @@ _Placed = tuple[Value, tuple[int, int, int], Indices]
 
 def _in_bands(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> _Placed:
     """For large maps of few channels, where moving data costs more than multiplying. Whole rows move at once."""
-    down, rows = transforms(tile.height, layer.stride), _rows_read(layer, tile)
+    down, rows = transforms(tile.height), _rows_read(layer, tile)
     images, (bands, points) = x.shape[0], rows.shape
-    inside = rows.clip(0, x.shape[2] - 1)
+    inside = rows.clip(0, layer.height - 1)
     # Any row will do as padding, since the band's own transform gives it no weight.
     forward = np.tile(down.inputs * (rows == inside)[:, None, :], (images, 1, 1))
     data = _product(forward, x.gather(x.slots[:, inside]).reshape(images * bands, points, -1))
     filters = _for_channel_lanes(weights, down.filters, taps=3).reshape(-1, layer.inputs, 1, 3)
-    settings = {"group": points, "pads": [0, 1, 0, 1], "strides": [1, layer.stride]}
-    data = blocked_op(
-        "Conv", data.reshape(0, -1, 1, x.shape[3]), filters, zero_extended(bias, len(filters)), **settings
-    )
+    data, bias = data.reshape(0, -1, 1, layer.width), zero_extended(bias, len(filters))
+    data = blocked_op("Conv", data, filters, bias, group=points, pads=[0, 1, 0, 1])
     data = _product(down.outputs, data.reshape(0, points, -1))
 
     height, width, stored = layer.height, layer.width, bands * tile.height
@@ -61,7 +59,7 @@ def _in_bands(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
 
 
 def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> _Placed:
-    down, across = transforms(tile.height, layer.stride), transforms(tile.width, layer.stride)
+    down, across = transforms(tile.height), transforms(tile.width)
     forward, spread, back = (np.kron(*pair) for pair in zip(down, across, strict=True))
     points, images = len(forward), x.shape[0]
     # Tiles are stored in runs: [point or output, run, C / block, tile of the run, block].
@@ -89,8 +87,8 @@ def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
 
 def _rows_read(layer: Layer, tile: Tile) -> Indices:
     """For each band, the input's rows, of which some may lie outside it."""
-    tops = np.arange(tile.bands(layer), dtype=np.int32) * tile.height * layer.stride - 1
-    return np.add.outer(tops, np.arange(span(tile.height, layer.stride), dtype=np.int32))
+    tops = np.arange(tile.bands(layer), dtype=np.int32) * tile.height - 1
+    return np.add.outer(tops, np.arange(tile.height + 2, dtype=np.int32))
 
 
 def _tile_slots(x: Map, layer: Layer, tile: Tile, along: Indices, count: int) -> Indices:
@@ -98,10 +96,10 @@ def _tile_slots(x: Map, layer: Layer, tile: Tile, along: Indices, count: int) ->
     rows = _rows_read(layer, tile) + 1
     padded = np.pad(x.slots, [(0, 0), (1, rows.shape[1]), (1, 1)], constant_values=OUTSIDE)
     bands = padded[:, rows].reshape(len(along), rows.shape[1], -1).swapaxes(0, 1)
-    slots = np.full((len(bands), span(tile.width, layer.stride), count), OUTSIDE, np.int32)
+    slots = np.full((len(bands), tile.width + 2, count), OUTSIDE, np.int32)
     number, column = np.divmod(along, tile.width)
     for tap in range(3):
-        slots[:, column * layer.stride + tap, number] = bands[:, :, np.arange(layer.width) * layer.stride + tap]
+        slots[:, column + tap, number] = bands[:, :, tap : tap + layer.width]
     return slots
 
 
