@@ -13,7 +13,7 @@ from darkparse.graph.builder import Graph
 from darkparse.graph.messages import TensorProto
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import tuning
-from darkparse.runtime.passes import block_channels, split_stem
+from darkparse.runtime.passes import block_channels, skip_concats, split_stem
 from darkparse.runtime.passes.blocked.costs import Machine, best_tile
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, Tile
@@ -41,6 +41,7 @@ def check(x, shape, *others, tile=None):
         graph.output(value, f"y{index}")
     before = copy.deepcopy(graph)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(skip_concats, "_SMALLEST", 0)
         if tile:
             patch.setattr(block_channels, "best_tile", lambda *_: tile)
         tuned = tune(graph, threads=2)
@@ -123,6 +124,7 @@ STEPS = [
     lambda x, c: pool(x, 2, 1),
     lambda x, c: pool(x, 9, 1),
     lambda x, c: x * x.op("Sigmoid"),
+    lambda x, c: conv(conv(x, c, c, 1).op("Sigmoid"), c, c).op("Tanh"),
     lambda x, c: x * x.op("GlobalAveragePool").op("Sigmoid"),
     lambda x, c: x.op("AveragePool", kernel_shape=[3, 3], pads=[1] * 4),
     lambda x, c: x.op("Clip", 0.0, 6.0) * 0.5 - 1.0,

@@ -132,10 +132,12 @@ class _Blocker:
         return add, other.laid_out_like(result).value
 
     def _fused_activation(self, node: Node) -> dict[str, Any]:
-        if not (activation := self.edit.only_reader(node, "LeakyRelu", "Relu")):
+        if not (activation := self.edit.only_reader(node, "LeakyRelu", "Relu", "Sigmoid", "Tanh")):
             return {}
         self._fuse(activation)
-        slope = {"activation_params": [activation.attributes.get("alpha", 0.01)]} if activation.op != "Relu" else {}
+        slope = (
+            {"activation_params": [activation.attributes.get("alpha", 0.01)]} if activation.op == "LeakyRelu" else {}
+        )
         return {"activation": activation.op, **slope}
 
     def _winograd(self, node: Node, weights: Floats, bias: Floats) -> Map | None:

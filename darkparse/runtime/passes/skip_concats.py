@@ -1,14 +1,17 @@
 """A 1x1 convolution of joined maps becomes a sum of convolutions of each, so that nothing is copied to join them.
 
-It is done only where nothing else reads the joined maps, and where each fills whole blocks of channels.
+It is done only where the joined maps are large, nothing else reads them, and each fills whole blocks of channels.
 """
 
 from itertools import accumulate, pairwise
+from math import prod
 
 from darkparse.graph.builder import Graph
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.editing import Edit, settings_of
 from darkparse.runtime.passes.shapes import Shapes
+
+_SMALLEST = 600_000  # floats; smaller maps are joined in less time than the extra convolutions take
 
 
 def skip_concats(graph: Graph, shapes: Shapes) -> Graph:
@@ -20,7 +23,8 @@ def skip_concats(graph: Graph, shapes: Shapes) -> Graph:
             continue
         weights, *bias = (graph.constants[name] for name in conv.inputs[1:])
         widths = [shapes[name][1] if name in shapes else 1 for name in node.inputs]
-        if weights.shape[2:] != (1, 1) or any(width % block_size() for width in widths):
+        is_small = prod(shapes.get(node.outputs[0], ())) < _SMALLEST
+        if is_small or weights.shape[2:] != (1, 1) or any(width % block_size() for width in widths):
             edit.keep(node)
             continue
         edit.absorb(conv)

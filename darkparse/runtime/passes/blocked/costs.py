@@ -15,7 +15,7 @@ _GATHER = 60  # a vector at a time
 _FEWEST_LANES = 24  # with fewer, the kernel has too few sums under way to keep the multipliers busy
 _CORE_CACHE = 1 << 18  # floats
 _SMALL_NET = 1 << 20  # weights that stay in the last cache from picture to picture, even once transformed
-_CALLS = 3e6  # starting a layer's extra operators
+_CALLS = 15e6
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,11 @@ class Machine:
 
     @property
     def calls(self) -> float:
-        """Starting a layer's extra operators, and handing their data from core to core."""
-        return _CALLS * self.threads / 2 if self.weights >= _SMALL_NET else 3e6
+        """Starting a layer's extra operators, and handing their data from core to core.
+
+        A small net is tuned for streams, where each core has its own frame.
+        """
+        return _CALLS / 5 if self.weights < _SMALL_NET else _CALLS * self.threads / 2
 
     @property
     def fetch(self) -> float:
