@@ -8,8 +8,10 @@ from darkparse.graph.builder import Graph
 from darkparse.runtime.passes.block_channels import block_channels
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.flush_denormals import flush_denormals
+from darkparse.runtime.passes.pad_integer_picture import pad_integer_picture
 from darkparse.runtime.passes.pool_before_activation import pool_before_activation
 from darkparse.runtime.passes.pool_before_concat import pool_before_concat
+from darkparse.runtime.passes.pool_integers_first import pool_integers_first
 from darkparse.runtime.passes.separate_pools import separate_pools
 from darkparse.runtime.passes.shapes import static_shapes
 from darkparse.runtime.passes.simplify_mish import simplify_mish
@@ -29,7 +31,7 @@ def tune(graph: Graph, threads: int, *, winograd: bool = True, consume: bool = F
     if operators & {"If", "Loop", "Scan"}:  # they read tensors that they do not list
         return graph
     if operators & {"QuantizeLinear", "DequantizeLinear"}:  # the other passes would break the patterns of int8
-        return unsign_activations(graph) if is_x86 else graph
+        return unsign_activations(pad_integer_picture(pool_integers_first(graph))) if is_x86 else graph
     given, graph = graph.constants, replace(graph, constants=dict(graph.constants))
     if consume:
         given.clear()

@@ -2,13 +2,14 @@
 
 from darkparse.graph.builder import Graph
 from darkparse.runtime.passes.editing import Edit
+from darkparse.runtime.passes.pool_before_activation import shrinks
 
 
 def pool_before_concat(graph: Graph) -> Graph:
     edit = Edit(graph)
     for node in edit.pending():
         pool = edit.only_reader(node, "MaxPool") if node.op == "Concat" and node.attributes["axis"] == 1 else None
-        if pool is None or max(pool.attributes.get("strides", [1])) == 1:
+        if pool is None or not shrinks(pool):
             edit.keep(node)
             continue
         edit.absorb(pool)
