@@ -121,6 +121,8 @@ STEPS = [
     lambda x, c: pool(leaky(conv(x, c, c))),
     lambda x, c: pool(leaky(x, alpha=-0.5)),
     lambda x, c: conv(pool(x.op("Concat", leaky(conv(x, c, 16)), axis=1)), c + 16, c, 1),
+    lambda x, c: leaky(conv(leaky(conv(conv(x, c, 1, 1), 1, 4, 1), alpha=1.5), 4, c, 1)),
+    lambda x, c: leaky(conv(conv(x, c, 4), 4, c, 1) + x),
     lambda x, c: pool(x, 2, 1),
     lambda x, c: pool(x, 9, 1),
     lambda x, c: x * x.op("Sigmoid"),
@@ -215,6 +217,24 @@ def test_a_quantised_tensor_with_two_readers_becomes_unsigned():
     first, second = (integers.op("DequantizeLinear", step, zero) for _ in range(2))
     check(first, (1, 4, 4, 4), leaky(second))
     assert {array.dtype.name for array in tune(graph, 1).constants.values()} == {"float32", "uint8"}
+
+
+@needs_blocks
+@pytest.mark.parametrize(("slope", "last_step", "moved"), [(0.1, 0.02, True), (0.1, 0.05, False), (-0.5, 0.02, False)])
+def test_the_first_int8_layer_is_padded_and_pooled_early_with_the_same_bits(slope, last_step, moved):
+    def rounded(x, step=0.02):
+        step, zero = np.array(step, np.float32), np.array(0, np.int8)
+        return x.op("QuantizeLinear", step, zero).op("DequantizeLinear", step, zero)
+
+    graph, random = Graph(), np.random.default_rng(0)
+    x = random.random((1, 3, 12, 12), np.float32)
+    picture, integers = rounded(graph.input("x", x.shape)), random.integers(-63, 64, (16, 3, 3, 3), np.int8)
+    kernel = graph.op("DequantizeLinear", integers, np.full(16, 0.007, np.float32), np.zeros(16, np.int8), axis=0)
+    graph.output(rounded(pool(rounded(leaky(rounded(picture.op("Conv", kernel)), slope))), last_step), "y")
+    tuned = tune(graph, 1)
+    operators = [node.op for node in tuned.nodes]
+    assert "Pad" in operators and (operators.index("MaxPool") < operators.index("LeakyRelu")) == moved
+    np.testing.assert_equal(run(tuned, x, True), run(graph, x, True))
 
 
 @needs_blocks

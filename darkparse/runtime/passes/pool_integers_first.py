@@ -12,7 +12,8 @@ _AFTER_ROUNDING = ("LeakyRelu", "QuantizeLinear", "DequantizeLinear", "MaxPool",
 
 
 def pool_integers_first(graph: Graph) -> Graph:
-    edit, swapped = Edit(graph), {}
+    edit = Edit(graph)
+    swapped: dict[int, Node] = {}
     for node in edit.pending():
         edit.keep(swapped.get(id(node), node))
         chain: list[Node] = [node]

@@ -16,14 +16,29 @@ from darkparse.runtime.passes.blocked.maps import (
     zero_extended,
 )
 
+_ACTIVATION = {"activation", "activation_params"}
+
 
 def convolve(x: Map, weights: Floats, bias: Floats, addend: Value | None, attributes: dict[str, Any]) -> Value:
     """A convolution over the grid of `x` that is dense, depthwise, or in groups of whole blocks, plus `addend`."""
     if weights.shape[1] == 1 and (groups := attributes.get("group", 1)) > 1:
         attributes = attributes | {"group": whole_blocks(groups)}
         return blocked_op("Conv", x.value, _pack(weights, 1), _pack_bias(bias), addend, **attributes)
+    if weights.shape[2:] == (1, 1) and x.channels <= block_size() * 3 // 4 and attributes.keys() <= _ACTIVATION:
+        return _convolve_narrow(x, weights, bias, addend, attributes)
     weights = zero_extended(weights, len(weights), whole_blocks(weights.shape[1]))
     return blocked_op("Conv", x.value, _pack(weights, block_size()), _pack_bias(bias), addend, **attributes)
+
+
+def _convolve_narrow(x: Map, weights: Floats, bias: Floats, addend: Value | None, attributes: dict[str, Any]) -> Value:
+    """A 1x1 convolution that skips a block's unused channels: each row is seen as one channel under a wide filter."""
+    (slope,) = attributes.get("activation_params", [1])
+    if slope < 1 and addend is None and x.channels <= block_size() // 2:
+        # The kernel has ReLU for free, and convolving twice is quicker than its leaky one: y + relu((slope - 1) y).
+        lift = slope - 1
+        addend, attributes = _convolve_narrow(x, lift * weights, lift * bias, None, {"activation": "Relu"}), {}
+    rows, filters = x.value.reshape(x.grid[0], 1, x.grid[1], -1), _pack(weights.swapaxes(1, 3), 1)
+    return blocked_op("Conv", rows, filters, _pack_bias(bias), addend, strides=[1, block_size()], **attributes)
 
 
 def scale(x: Map, factor: float, bias: Floats, addend: Value | None, attributes: dict[str, Any]) -> Map:
