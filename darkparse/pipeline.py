@@ -13,6 +13,7 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, groupby
+from math import prod
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 import numpy as np
@@ -20,7 +21,6 @@ import numpy as np
 from darkparse.detection.results import Detections
 from darkparse.errors import SourceError
 from darkparse.outputs.frame import Frame
-from darkparse.sources.opencv import without_threads
 from darkparse.sources.shots import Footage, Source, Take, is_at_hand, pixels_of, shots_of, takes_of
 from darkparse.sources.video import Shot
 from darkparse.workers import in_order, read_in_turn, shared_out
@@ -36,7 +36,7 @@ _MOST_DEVICE_WORKERS = 8  # each holds up to two batches of frames
 # What a worker on a CPU takes at a time.
 _MOST_FRAMES = 8
 _MOST_FLOPS = 4e9
-_MOST_PIXELS = 3_000_000
+_MOST_PIXELS = 3840 * 2160
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,7 @@ class Pipeline(Generic[_Out]):
                     # A live frame must not wait in a queue, and a few pictures cannot keep every worker busy.
                     yield from self._one_by_one(shots_of(rest))
                     continue
-                work = partial(self._work, portions)
-                with without_threads(), closing(in_order(work, portions.of(rest), workers)) as done:
+                with closing(in_order(partial(self._work, portions), portions.of(rest), workers)) as done:
                     for results, left in done:
                         yield from results
                         yield from self._one_by_one(left)
@@ -77,8 +76,7 @@ class Pipeline(Generic[_Out]):
         left = deque(share)
         loaded: list[_Entry] = []
         while left and len(loaded) < portions.size():
-            loaded.append(self._load(left.popleft()))
-            portions.notice(loaded[-1])
+            loaded.append(portions.noticed(self._load(left.popleft())))
         return self._process(1, loaded), left
 
     def _load(self, entry: _Entry) -> _Entry:
@@ -124,16 +122,17 @@ class _Portions:
         fitting = _MOST_PIXELS // self._largest if self._largest else 1
         return max(self._batch, min(self.most, fitting))
 
-    def notice(self, entry: _Entry) -> None:
-        if isinstance(entry, Shot):
-            self._largest = max(self._largest, entry.image.shape[0] * entry.image.shape[1])
+    def noticed(self, entry: _Entry) -> _Entry:
+        if isinstance(entry, Shot) and isinstance(entry.image, np.ndarray):
+            self._largest = max(self._largest, prod(entry.image.shape[:2]))
+        return entry
 
     def of(self, takes: Iterable[Take]) -> Iterator[Iterable[_Entry]]:
-        for kind, series in groupby(takes, lambda take: take if isinstance(take, Footage) else None):
-            if isinstance(kind, Footage):
-                yield from read_in_turn(kind.shots, self.size)
+        for footage, series in groupby(takes, lambda take: take if isinstance(take, Footage) else None):
+            if isinstance(footage, Footage):
+                yield from read_in_turn(map(self.noticed, footage.shots), self.size)
             else:
-                yield from shared_out(shots_of(series), self.size, self._ahead)
+                yield from shared_out(map(self.noticed, shots_of(series)), self.size, self._ahead)
 
 
 def _enough_for(workers: int, takes: Iterator[Take]) -> list[Take]:

@@ -3,7 +3,6 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from math import ceil
 from threading import Event
 from typing import TypeVar
@@ -31,11 +30,10 @@ def shared_out(items: Iterator[_In], size: Callable[[], int], ahead: int) -> Ite
     """Shares of up to `size()` items. It looks that many shares `ahead`, to end in small ones that finish together."""
     waiting: deque[_In] = deque()
     while True:
-        most = size()
-        waiting.extend(islice(items, max(0, most * ahead - len(waiting))))
+        _fill(waiting, items, lambda: size() * ahead)
         if not waiting:
             return
-        yield [waiting.popleft() for _ in range(min(most, ceil(len(waiting) / ahead)))]
+        yield [waiting.popleft() for _ in range(min(size(), ceil(len(waiting) / ahead)))]
 
 
 def read_in_turn(items: Iterator[_In], size: Callable[[], int]) -> Iterator[Iterator[_In]]:
@@ -46,11 +44,10 @@ def read_in_turn(items: Iterator[_In], size: Callable[[], int]) -> Iterator[Iter
     ended, turn = Event(), Event()
 
     def share(own_turn: Event, next_turn: Event) -> Iterator[_In]:
+        taken: deque[_In] = deque()
         own_turn.wait()
         try:
-            wanted = size()
-            taken = [] if ended.is_set() else list(islice(items, wanted))
-            if len(taken) < wanted:
+            if not ended.is_set() and not _fill(taken, items, size):
                 ended.set()
         finally:
             next_turn.set()
@@ -59,3 +56,13 @@ def read_in_turn(items: Iterator[_In], size: Callable[[], int]) -> Iterator[Iter
     turn.set()
     while not ended.is_set():
         yield share(turn, turn := Event())
+
+
+def _fill(taken: deque[_In], items: Iterator[_In], size: Callable[[], int]) -> bool:
+    """Whether there were enough. Reading an item may change the size."""
+    try:
+        while len(taken) < size():
+            taken.append(next(items))
+    except StopIteration:
+        return False
+    return True

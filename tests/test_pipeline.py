@@ -1,15 +1,13 @@
 import threading
-import time
 from itertools import count, islice
 
+import cv2
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import darkparse
+from darkparse import pipeline
 from darkparse.errors import SourceError
-from darkparse.workers import in_order
 from tests import spots
 
 
@@ -25,17 +23,6 @@ def model(here, request):
 
 def boxes(frames):
     return [frame.detections.xyxy[0].tolist() for frame in frames]
-
-
-@given(st.lists(st.integers(0, 3), max_size=12), st.integers(1, 4))
-def test_order_is_kept_whichever_item_finishes_first(delays, workers):
-    results = in_order(lambda item: time.sleep(item[1] / 5000) or item[0], enumerate(delays), workers)
-    assert list(results) == list(range(len(delays)))
-
-
-def test_workers_overlap():
-    together = threading.Barrier(3, timeout=10)
-    assert sorted(in_order(lambda _: together.wait(), range(3), 3)) == [0, 1, 2]
 
 
 def test_sources_of_every_kind_in_one_series(model, here):
@@ -79,3 +66,43 @@ def test_an_unreadable_file_raises_in_its_turn_or_is_handed_over(model, here):
 def test_what_is_no_source(model, source):
     with pytest.raises(SourceError):
         next(model.stream(source))
+
+
+@pytest.mark.parametrize("every", [1, 3, 11])
+def test_long_videos_and_folders_keep_their_order(model, here, every):
+    video = spots.write_video(here / "clip.mp4", 150)
+    frames = list(model.stream([video, *spots.write_pictures(here / "folder", 70), video], every=every))
+    numbers = range(0, 150, every)
+    assert boxes(frames) == list(map(spots.box, [*numbers, *range(70), *numbers]))
+    assert [frame.index for frame in frames] == [*numbers, *[None] * 70, *numbers]
+
+
+@pytest.mark.parametrize("resize", ["stretch", "letterbox"])
+def test_pictures_that_are_decoded_together_get_the_boxes_that_each_gets_alone(here, resize):
+    model, random = darkparse.load(spots.write_detector(here), resize=resize, threads=2), np.random.default_rng(0)
+    sizes = random.integers(8, 90, (60, 2))
+    pictures = [cv2.resize(random.integers(0, 140, (3, 3, 3), np.uint8), size) for size in sizes]
+    together = [list(frame.detections) for frame in model.stream(pictures, iou=0.0)]
+    assert together == [list(model.detect(picture, iou=0.0)) for picture in pictures]
+    assert len(set(map(len, together))) > 3
+
+
+def test_large_pictures_after_small_ones_are_not_held_in_numbers(here, monkeypatch):
+    model, paths = darkparse.load(spots.write_detector(here), threads=2), spots.write_pictures(here / "folder", 120)
+    for number in range(60, 120):
+        cv2.imwrite(str(paths[number]), spots.spotted(number).repeat(4, 0).repeat(4, 1))
+    monkeypatch.setattr(pipeline, "_MOST_PIXELS", 16 * spots.WIDTH * spots.HEIGHT)
+    read, load = [], pipeline.pixels_of
+    monkeypatch.setattr(pipeline, "pixels_of", lambda *given, **named: read.append(0) or load(*given, **named))
+    ahead = []
+    for number, frame in enumerate(model.stream(paths)):
+        assert (frame.detections.xyxy[0] * spots.WIDTH / frame.width).tolist() == spots.box(number)
+        ahead.append(len(read) - number)
+    assert len(ahead) == 120 and max(ahead[60:]) <= 6
+
+
+def test_leaving_a_video_stops_its_workers(model, here):
+    before, stream = threading.active_count(), model.stream(spots.write_video(here / "clip.mp4", 200))
+    assert boxes(islice(stream, 30)) == list(map(spots.box, range(30)))
+    stream.close()
+    assert threading.active_count() <= before

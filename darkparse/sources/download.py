@@ -1,7 +1,6 @@
 """Fetching one file over HTTP."""
 
 from collections.abc import Callable
-from importlib.metadata import version
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,6 +18,8 @@ _CAUSES = {
 
 def download(address: str, target: Path, limit: int, advance: Callable[[int], None] = lambda _: None) -> None:
     """A failure is a SourceError whose text completes a sentence that starts with the address."""
+    from importlib.metadata import version
+
     import pooch
 
     agent = {"User-Agent": f"darkparse/{version('darkparse')}"}  # some hosts turn Python's default one away

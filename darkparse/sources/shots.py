@@ -24,6 +24,8 @@ Source: TypeAlias = ImageLike | int | Input | Iterable[ImageLike | int | Input]
 
 MAX_DOWNLOADED_PICTURE_BYTES = 200_000_000
 
+_LONGEST_SKIP = 10  # frames
+
 
 @dataclass(frozen=True, eq=False)
 class Footage:
@@ -68,7 +70,9 @@ def takes_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Take
                 yield Shot(origin)
                 continue
             with closing(_frames(origin, every, threads, is_last=following is None and not more_parts)) as shots:
-                yield from [Footage(shots)] if origin.is_file else shots
+                # Ctrl-C reaches only the caller's thread, so long skips and waits for a network stay there.
+                is_prompt = origin.is_file and max(origin.start, every) <= _LONGEST_SKIP
+                yield from [Footage(shots)] if is_prompt else shots
 
 
 def pixels_of(shot: Shot, alpha: bool) -> NDArray[np.uint8]:

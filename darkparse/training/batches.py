@@ -17,7 +17,7 @@ from darkparse.darknet.network import Network
 from darkparse.detection.nms import Floats, corners
 from darkparse.errors import ModelError
 from darkparse.sources.images import read_image
-from darkparse.sources.opencv import cv2, without_threads
+from darkparse.sources.opencv import cv2
 from darkparse.training.augment import Augmenter, Scene, Size, mosaic
 from darkparse.training.losses.matching import Truths
 from darkparse.training.recipe import SIZE_PERIOD, Recipe, training_sizes
@@ -63,15 +63,17 @@ class Batches:
         workers = min(threads, _MOST_LOADERS)
         pool = ThreadPoolExecutor(workers, "darkparse-loader")
         futures = (pool.submit(self.make, number) for number in count(done * self._recipe.subdivisions))
+        opencv_threads = cv2.getNumThreads()
+        cv2.setNumThreads(1)  # its own threads would spin on the engine's cores
         try:
-            with without_threads():
-                ahead = deque(islice(futures, workers))
-                while True:
-                    batch = ahead.popleft().result()
-                    ahead.append(next(futures))
-                    yield batch
+            ahead = deque(islice(futures, workers))
+            while True:
+                batch = ahead.popleft().result()
+                ahead.append(next(futures))
+                yield batch
         finally:
             pool.shutdown(cancel_futures=True)
+            cv2.setNumThreads(opencv_threads)
 
     def sample(self, pictures: float) -> Iterator[Batch]:
         """A fixed few mini-batches at the cfg's own size, to measure batch statistics on."""
