@@ -100,6 +100,14 @@ def test_every_tile_at_any_size(tile, shape, pooled):
     assert check(y, shape, tile=tile).count("MatMul") == 4
 
 
+@needs_blocks
+@pytest.mark.parametrize(("images", "height", "moved"), [(1, 28, False), (2, 14, False), (2, 20, True)])
+def test_bands_are_pooled_where_they_lie_if_their_rows_pair_up(images, height, moved):
+    shape = (images, 16, height, 6)
+    operators = check(pool(conv(Graph().input("x", shape), 16, 32)), shape, tile=Tile(7, 1))
+    assert ("Gather" in operators[operators.index("Conv") : operators.index("MaxPool")]) == moved
+
+
 def test_bands_that_end_with_a_tile_need_no_gap():
     assert Tile(2, 3).starts(Layer(16, 16, 13, 13)) == [0, 14, 27, 41, 54, 68, 81]
 

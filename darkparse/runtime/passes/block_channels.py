@@ -143,7 +143,7 @@ class _Blocker:
     def _winograd(self, node: Node, weights: Floats, bias: Floats) -> Map | None:
         _, channels, height, width = self.shapes[self.result]
         pool = self.edit.only_reader(node, "MaxPool")
-        pooled = pool is not None and height % 2 == width % 2 == 0 and self._halves(pool)
+        pooled = pool is not None and self._halves(pool)
         layer = Layer(whole_blocks(weights.shape[1]), whole_blocks(channels), height, width, pooled)
         if not (tile := best_tile(layer, self.machine)):
             return None
@@ -158,7 +158,9 @@ class _Blocker:
         return direct.scale(y.in_order(), 1, bias, None, self._fused_activation(node))
 
     def _halves(self, pool: Node) -> bool:
-        """Whether a pool of an even map takes 2x2 windows from its corner. They never reach Darknet's padding."""
+        """Whether a max-pool takes 2x2 windows from the corner of an even map. They never reach Darknet's padding."""
+        if pool.op != "MaxPool" or any(length % 2 for length in self.shapes[pool.inputs[0]][2:]):
+            return False
         settings = settings_of(pool)
         top, left, bottom, right = settings.pop("pads", [0] * 4)
         is_2x2 = list(pool.attributes["kernel_shape"]) == [2, 2] and settings == {"strides": [2, 2]}
@@ -167,6 +169,8 @@ class _Blocker:
     def pool(self, node: Node) -> Map | None:
         if settings_of(node).keys() - {"pads", "strides"}:
             return None
+        if self._halves(node) and (result := self.maps[node.inputs[0]].halved()):
+            return result
         value = blocked_op(node.op, self._ordered(node.inputs[0]).value, **node.attributes)
         return Map.ordered(value, self.shapes[self.result])
 

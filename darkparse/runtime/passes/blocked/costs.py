@@ -70,7 +70,7 @@ def _turned_products(weights: int, uses: int, machine: Machine) -> float:
 def _cost(layer: Layer, tile: Tile, machine: Machine) -> float:
     pools = layer.pooled and tile.holds_pool_windows()
     rows, filters = tile.height + 2, layer.inputs * layer.outputs
-    pixels = layer.height * layer.width // (4 if pools else 1)
+    pixels = layer.height * layer.width // (4 if pools or (layer.pooled and tile.width == 1) else 1)
     reorder: float
     if tile.width == 1:
         count, weights = tile.bands(layer) * layer.width, 3 * rows * filters

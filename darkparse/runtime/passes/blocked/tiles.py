@@ -40,7 +40,7 @@ class Tile:
         return ceil((self.starts(layer, images)[-1] + layer.width) / self.width)
 
     def holds_pool_windows(self) -> bool:
-        return self.height % 2 == 0 and (self.width == 1 or self.width % 2 == 0)
+        return self.height % 2 == self.width % 2 == 0
 
 
 TILES = [Tile(height, 1) for height in range(4, 9)] + [

@@ -4,7 +4,7 @@ Each is a Gather of overlapping tiles, a MatMul that transforms them, one groupe
 for all the points of a tile, and a MatMul that transforms back. The result stays in tile order.
 """
 
-from math import gcd
+from math import gcd, prod
 
 import numpy as np
 
@@ -48,14 +48,8 @@ def _in_bands(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     data, bias = data.reshape(0, -1, 1, layer.width), zero_extended(bias, len(filters))
     data = blocked_op("Conv", data, filters, bias, group=points, pads=[0, 1, 0, 1])
     data = _product(down.outputs, data.reshape(0, points, -1))
-
-    height, width, stored = layer.height, layer.width, bands * tile.height
-    if layer.pooled:
-        pairs = data.reshape(images * stored // 2, block_size(), 2, -1)
-        data = blocked_op("MaxPool", pairs, kernel_shape=[2, 2], strides=[2, 2])
-        height, width, stored = height // 2, width // 2, stored // 2
-    slots = np.arange(images * stored * width, dtype=np.int32).reshape(images, stored, width)[:, :height]
-    return data, (images * stored, 1, width), slots
+    grid = (images * bands * tile.height, 1, layer.width)
+    return data, grid, np.arange(prod(grid), dtype=np.int32).reshape(images, -1, layer.width)[:, : layer.height]
 
 
 def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> _Placed:
