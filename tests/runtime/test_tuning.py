@@ -13,7 +13,8 @@ from darkparse.graph.builder import Graph
 from darkparse.graph.messages import TensorProto
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import tuning
-from darkparse.runtime.passes import block_channels, skip_concats, split_stem
+from darkparse.runtime.passes import skip_concats, split_stem
+from darkparse.runtime.passes.blocked import choices
 from darkparse.runtime.passes.blocked.costs import Machine, best_tile
 from darkparse.runtime.passes.blocked.maps import block_size
 from darkparse.runtime.passes.blocked.tiles import TILES, Layer, Tile
@@ -43,7 +44,7 @@ def check(x, shape, *others, tile=None):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(skip_concats, "_SMALLEST", 0)
         if tile:
-            patch.setattr(block_channels, "best_tile", lambda *_: tile)
+            patch.setattr(choices, "best_tile", lambda *_: tile)
         tuned = tune(graph, threads=2)
     assert graph.nodes == before.nodes
     np.testing.assert_equal(graph.constants, before.constants)
@@ -106,6 +107,14 @@ def test_bands_are_pooled_where_they_lie_if_their_rows_pair_up(images, height, m
     shape = (images, 16, height, 6)
     operators = check(pool(conv(Graph().input("x", shape), 16, 32)), shape, tile=Tile(7, 1))
     assert ("Gather" in operators[operators.index("Conv") : operators.index("MaxPool")]) == moved
+
+
+@needs_blocks
+def test_a_residual_block_is_stored_by_rows_from_its_start():
+    shape = (2, 16, 28, 10)
+    x = mish(conv(Graph().input("x", shape), 16, 32, strides=[2, 2]))
+    operators = check(mish(conv(mish(conv(x, 32, 16, 1)), 16, 32)) + x, shape, tile=Tile(5, 1))
+    assert operators[: operators.index("Exp")].count("Gather") == 1
 
 
 def test_bands_that_end_with_a_tile_need_no_gap():

@@ -13,11 +13,10 @@ import numpy as np
 
 from darkparse.graph.builder import Graph, Node, Value
 from darkparse.runtime.passes.blocked import direct, winograd
-from darkparse.runtime.passes.blocked.costs import Machine, best_tile
+from darkparse.runtime.passes.blocked.choices import Choice, bands_ahead, choose_tiles, halves, is_pointwise
 from darkparse.runtime.passes.blocked.maps import Floats, Map, block_size, blocked_op, whole_blocks
-from darkparse.runtime.passes.blocked.tiles import Layer
 from darkparse.runtime.passes.editing import ELEMENTWISE, Edit, settings_of
-from darkparse.runtime.passes.shapes import static_shapes
+from darkparse.runtime.passes.shapes import Shapes, static_shapes
 
 _MOST_UNUSED = 1.08  # a map with more stored pixels than this for each real one is put in order at once
 
@@ -32,10 +31,9 @@ class _Blocker:
 
     def __init__(self, graph: Graph, threads: int, use_winograd: bool) -> None:
         self.edit = Edit(graph)
-        self.use_winograd = use_winograd
-        self.machine = Machine(block_size(), threads, sum(array.size for array in graph.constants.values()))
         self.constants = graph.constants
-        self.shapes = {name: shape for name, shape in static_shapes(graph).items() if len(shape) == 4}
+        self.shapes: Shapes = {name: shape for name, shape in static_shapes(graph).items() if len(shape) == 4}
+        self.choices = choose_tiles(self.edit, self.shapes, threads) if use_winograd else {}
         self.maps: dict[str, Map] = {}
         self.plain = {*graph.constants, *(port.name for port in graph.inputs), ""}
         self.result = ""
@@ -105,20 +103,22 @@ class _Blocker:
         depthwise = groups == channels == len(weights)
         if groups > 1 and not depthwise and (channels // groups % block or len(weights) // groups % block):
             return None
-        is_3x3 = weights.shape[2:] == (3, 3) and settings == {"pads": [1] * 4}
-        if self.use_winograd and is_3x3 and channels >= block and (result := self._winograd(node, weights, bias)):
-            return result
+        if choice := self.choices.get(self.result):
+            return self._winograd(node, weights, bias, choice)
 
         shape = self.shapes[self.result]
         if groups == 1 and channels < block and source in self.plain:
             picture, attributes = self.edit.value(source), settings | self._fused_activation(node)
             return Map.ordered(direct.convolve_picture(picture, self.shapes[source], weights, bias, attributes), shape)
-        is_pointwise = weights.shape[2:] == (1, 1) and settings.keys() <= {"group"}  # leaves pixels where they are
-        x = self._map(source) if is_pointwise else self._ordered(source)
-        result = replace(x, channels=len(weights)) if is_pointwise else Map.ordered(x.value, shape)
+        in_place = is_pointwise(node, self.edit)
+        x = self._map(source) if in_place else self._ordered(source)
+        result = replace(x, channels=len(weights)) if in_place else Map.ordered(x.value, shape)
         last, addend = self._fused_sum(node, result)
         attributes = settings | self._fused_activation(last)
-        return replace(result, value=direct.convolve(x, weights, bias, addend, attributes))
+        result = replace(result, value=direct.convolve(x, weights, bias, addend, attributes))
+        # Stored by rows, a map is split between the cores in the same way by every operator, and stays in their caches.
+        bands = None if in_place else bands_ahead(self.result, self.edit, self.choices)
+        return result.laid_out_like(Map.by_rows(result.value, shape, bands.height)) if bands else result
 
     def _fused_sum(self, node: Node, result: Map) -> tuple[Node, Value | None]:
         """A convolution can add its result into a map that is ready. Gives the last node fused, and that map."""
@@ -135,41 +135,22 @@ class _Blocker:
         if not (activation := self.edit.only_reader(node, "LeakyRelu", "Relu", "Sigmoid", "Tanh")):
             return {}
         self._fuse(activation)
-        slope = (
-            {"activation_params": [activation.attributes.get("alpha", 0.01)]} if activation.op == "LeakyRelu" else {}
-        )
-        return {"activation": activation.op, **slope}
+        if activation.op == "LeakyRelu":
+            return {"activation": activation.op, "activation_params": [activation.attributes.get("alpha", 0.01)]}
+        return {"activation": activation.op}
 
-    def _winograd(self, node: Node, weights: Floats, bias: Floats) -> Map | None:
-        _, channels, height, width = self.shapes[self.result]
-        pool = self.edit.only_reader(node, "MaxPool")
-        pooled = pool is not None and self._halves(pool)
-        layer = Layer(whole_blocks(weights.shape[1]), whole_blocks(channels), height, width, pooled)
-        if not (tile := best_tile(layer, self.machine)):
-            return None
-        x = self._map(node.inputs[0])
-        if pool and pooled and tile.holds_pool_windows():
-            self._fuse(node := pool)
-        else:
-            layer = replace(layer, pooled=False)
-        y = winograd.convolve(x, weights, bias, layer, tile)
-        if not tile.turned:
-            return _compact(y)
-        return direct.scale(y.in_order(), 1, bias, None, self._fused_activation(node))
-
-    def _halves(self, pool: Node) -> bool:
-        """Whether a max-pool takes 2x2 windows from the corner of an even map. They never reach Darknet's padding."""
-        if pool.op != "MaxPool" or any(length % 2 for length in self.shapes[pool.inputs[0]][2:]):
-            return False
-        settings = settings_of(pool)
-        top, left, bottom, right = settings.pop("pads", [0] * 4)
-        is_2x2 = list(pool.attributes["kernel_shape"]) == [2, 2] and settings == {"strides": [2, 2]}
-        return is_2x2 and top == left == 0 and max(bottom, right) <= 1
+    def _winograd(self, node: Node, weights: Floats, bias: Floats, choice: Choice) -> Map:
+        y = winograd.convolve(self._map(node.inputs[0]), weights, bias, choice.layer, choice.tile)
+        if choice.pool:
+            self._fuse(node := choice.pool)
+        if choice.tile.turned:
+            return direct.scale(y.in_order(), 1, bias, None, self._fused_activation(node))
+        return _compact(y)
 
     def pool(self, node: Node) -> Map | None:
         if settings_of(node).keys() - {"pads", "strides"}:
             return None
-        if self._halves(node) and (result := self.maps[node.inputs[0]].halved()):
+        if halves(node, self.shapes) and (result := self.maps[node.inputs[0]].halved()):
             return result
         value = blocked_op(node.op, self._ordered(node.inputs[0]).value, **node.attributes)
         return Map.ordered(value, self.shapes[self.result])

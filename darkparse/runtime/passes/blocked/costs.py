@@ -29,9 +29,9 @@ class Machine:
     def calls(self) -> float:
         """Starting a layer's extra operators, and handing their data from core to core.
 
-        A small net is tuned for streams, where each core has its own frame.
+        It counts less in a small net, which mostly runs streams, with a frame on each core.
         """
-        return _CALLS / 5 if self.weights < _SMALL_NET else _CALLS * self.threads / 2
+        return _CALLS * self.threads / (10 if self.weights < _SMALL_NET else 2)
 
     @property
     def fetch(self) -> float:
@@ -71,6 +71,7 @@ def _cost(layer: Layer, tile: Tile, machine: Machine) -> float:
     pools = layer.pooled and tile.holds_pool_windows()
     rows, filters = tile.height + 2, layer.inputs * layer.outputs
     pixels = layer.height * layer.width // (4 if pools or (layer.pooled and tile.width == 1) else 1)
+    before: float
     reorder: float
     if tile.width == 1:
         count, weights = tile.bands(layer) * layer.width, 3 * rows * filters

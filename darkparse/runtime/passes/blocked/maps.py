@@ -81,6 +81,13 @@ class Map:
         grid = (images, height, width)
         return Map(value, channels, grid, np.arange(prod(grid), dtype=np.int32).reshape(grid))
 
+    @staticmethod
+    def by_rows(value: Value, shape: tuple[int, ...], band: int) -> Map:
+        """Each row poses as an image. Unused ones fill up the last band of each real image."""
+        images, channels, height, width = shape
+        grid = (images * (height + -height % band), 1, width)
+        return Map(value, channels, grid, np.arange(prod(grid), dtype=np.int32).reshape(images, -1, width)[:, :height])
+
     @property
     def shape(self) -> tuple[int, int, int, int]:
         images, height, width = self.slots.shape

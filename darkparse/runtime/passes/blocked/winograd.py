@@ -4,7 +4,8 @@ Each is a Gather of overlapping tiles, a MatMul that transforms them, one groupe
 for all the points of a tile, and a MatMul that transforms back. The result stays in tile order.
 """
 
-from math import gcd, prod
+from dataclasses import replace
+from math import gcd
 
 import numpy as np
 
@@ -29,14 +30,10 @@ _TURNED_TAPS = 8  # blocks of channels in one call of the kernel, few enough for
 def convolve(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> Map:
     """The convolution, and the max-pool after it if `layer.pooled`. A turned tile leaves the bias to the caller."""
     filters = zero_extended(weights, layer.outputs, layer.inputs)
-    value, grid, slots = (_in_bands if tile.width == 1 else _in_tiles)(x, filters, bias, layer, tile)
-    return Map(value.reshape(-1, layer.outputs, *grid[1:]), len(weights), grid, slots)
+    return replace((_in_bands if tile.width == 1 else _in_tiles)(x, filters, bias, layer, tile), channels=len(weights))
 
 
-_Placed = tuple[Value, tuple[int, int, int], Indices]
-
-
-def _in_bands(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> _Placed:
+def _in_bands(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> Map:
     """For large maps of few channels, where moving data costs more than multiplying. Whole rows move at once."""
     down, rows = transforms(tile.height), _rows_read(layer, tile)
     images, (bands, points) = x.shape[0], rows.shape
@@ -47,12 +44,11 @@ def _in_bands(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     filters = _for_channel_lanes(weights, down.filters, taps=3).reshape(-1, layer.inputs, 1, 3)
     data, bias = data.reshape(0, -1, 1, layer.width), zero_extended(bias, len(filters))
     data = blocked_op("Conv", data, filters, bias, group=points, pads=[0, 1, 0, 1])
-    data = _product(down.outputs, data.reshape(0, points, -1))
-    grid = (images * bands * tile.height, 1, layer.width)
-    return data, grid, np.arange(prod(grid), dtype=np.int32).reshape(images, -1, layer.width)[:, : layer.height]
+    data = _product(down.outputs, data.reshape(0, points, -1)).reshape(-1, layer.outputs, 1, layer.width)
+    return Map.by_rows(data, (images, layer.outputs, layer.height, layer.width), tile.height)
 
 
-def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> _Placed:
+def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -> Map:
     down, across = transforms(tile.height), transforms(tile.width)
     forward, spread, back = (np.kron(*pair) for pair in zip(down, across, strict=True))
     points, images = len(forward), x.shape[0]
@@ -76,7 +72,8 @@ def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     y = np.arange(layer.height // step)[:, None]
     number, column = np.divmod(along.reshape(images, -1, layer.width)[:, y[:, 0] // height, ::step] // step, width)
     slots = (y % height * width + column) * runs * run + number
-    return data, (height * width * runs, 1, run), slots.astype(np.int32)
+    grid = (height * width * runs, 1, run)
+    return Map(data.reshape(-1, layer.outputs, 1, run), layer.outputs, grid, slots.astype(np.int32))
 
 
 def _rows_read(layer: Layer, tile: Tile) -> Indices:
