@@ -14,6 +14,7 @@ _COPY = 11
 _GATHER = 60  # a vector at a time
 _FEWEST_LANES = 24  # with fewer, the kernel has too few sums under way to keep the multipliers busy
 _CORE_CACHE = 1 << 18  # floats
+_CACHED_MAPS = 2e6  # floats in a layer's input and output, past which its copies begin to come from memory
 _SMALL_NET = 1 << 20  # weights that stay in the last cache from picture to picture, even once transformed
 _CALLS = 15e6
 
@@ -68,27 +69,32 @@ def _turned_products(weights: int, uses: int, machine: Machine) -> float:
 
 
 def _cost(layer: Layer, tile: Tile, machine: Machine) -> float:
-    pools = layer.pooled and tile.holds_pool_windows()
-    rows, filters = tile.height + 2, layer.inputs * layer.outputs
-    pixels = layer.height * layer.width // (4 if pools or (layer.pooled and tile.width == 1) else 1)
-    before: float
-    reorder: float
-    if tile.width == 1:
-        count, weights = tile.bands(layer) * layer.width, 3 * rows * filters
-        before = rows * _COPY + _matmul(rows, rows)
-        passes = tile.bands(layer) if weights > _CORE_CACHE else 1  # each band reads all the weights
-        products = passes * _products(weights, count // passes, machine)
-        moves = count * (before * layer.inputs + _matmul(tile.height, rows) * layer.outputs)
-        return products + moves + pixels * layer.outputs * _COPY / 2
+    products, moves = (_in_bands if tile.width == 1 else _in_tiles)(layer, tile, machine)
+    floats = (layer.inputs + layer.outputs) * layer.height * layer.width
+    return products + moves * min(max(floats / _CACHED_MAPS, 1), 2)
 
-    columns, count = tile.width + 2, tile.count(replace(layer, pooled=pools))
-    points = rows * columns
+
+def _in_bands(layer: Layer, tile: Tile, machine: Machine) -> tuple[float, float]:
+    """The time of the products, and of everything around them."""
+    points, count = tile.height + 2, tile.bands(layer) * layer.width
+    weights = 3 * points * layer.inputs * layer.outputs
+    passes = tile.bands(layer) if weights > _CORE_CACHE else 1  # each band reads all the weights
+    before = points * _COPY + _matmul(points, points)
+    after = _matmul(tile.height, points) + tile.height * _COPY / (8 if layer.pooled else 2)
+    return passes * _products(weights, count // passes, machine), count * (
+        before * layer.inputs + after * layer.outputs
+    )
+
+
+def _in_tiles(layer: Layer, tile: Tile, machine: Machine) -> tuple[float, float]:
+    layer = replace(layer, pooled=layer.pooled and tile.holds_pool_windows())
+    points, count = (tile.height + 2) * (tile.width + 2), tile.count(layer)
+    weights, pixels = points * layer.inputs * layer.outputs, layer.height * layer.width // (4 if layer.pooled else 1)
     before = points * (_GATHER + _COPY / 2) + _matmul(points, points)
     after = _matmul(tile.height * tile.width, points)
     if tile.turned:
         count = ceil(count / machine.block) * machine.block
-        products, reorder = _turned_products(points * filters, count, machine), _GATHER + _COPY
         before += points * _COPY
-    else:
-        products, reorder = _products(points * filters, count, machine), _GATHER / 2
-    return products + count * (before * layer.inputs + after * layer.outputs) + pixels * layer.outputs * reorder
+    products = (_turned_products if tile.turned else _products)(weights, count, machine)
+    reorder = pixels * (_GATHER + _COPY if tile.turned else _GATHER / 2)
+    return products, count * before * layer.inputs + (count * after + reorder) * layer.outputs

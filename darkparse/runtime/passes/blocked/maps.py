@@ -138,4 +138,6 @@ class Map:
         rows = rows.ravel()
         starts = np.flatnonzero(np.diff(rows, prepend=-2) != 1)
         run = int(np.gcd.reduce(np.r_[starts, rows[starts], rows.size, count]))
+        if run == rows.size == count:
+            return self.value
         return self.value.reshape(-1, run * block).op("Gather", rows[::run] // run)
