@@ -25,11 +25,12 @@ VIDEO = DATA / "video/one-by-one-person-detection.mp4"
 USUAL = (416, 416)
 SMALL_NETS = {"yolo-fastest-1.1": (320, 320), "yolo-lite-voc": (224, 224)}
 LARGE_NETS = dict.fromkeys(["yolov2", "yolov3", "yolov2-tiny", "yolov4-tiny", "yolov4"], USUAL)
-OTHER_NETS = [  # the cost model was fitted to none of these
+OTHER_NETS = [  # the cost model was fitted to layers of the first two nets, and to none of the others
     ("yolov2", (608, 352)),
-    ("yolov3-tiny", (608, 352)),
     ("yolov7-tiny", (608, 352)),
     ("yolov7-tiny", (256, 256)),
+    ("yolov3-tiny", (608, 352)),
+    ("yolov3-tiny-prn", (640, 384)),
     ("enet-coco", (608, 352)),
     ("resnet50", (256, 256)),
 ]
