@@ -4,7 +4,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from math import ceil
-from threading import Event
+from threading import Event, Lock
 from typing import TypeVar
 
 _In = TypeVar("_In")
@@ -39,23 +39,22 @@ def shared_out(items: Iterator[_In], size: Callable[[], int], ahead: int) -> Ite
 def read_in_turn(items: Iterator[_In], size: Callable[[], int]) -> Iterator[Iterator[_In]]:
     """Shares of `size()` items, each read by the thread that goes through it, whose cache then holds them.
 
-    A share waits until the one before it has been read, so they must be started in order. The last few may be empty.
+    One that starts out of turn reads those before it too, so none waits for a share that may have been cancelled.
+    The last few may be empty.
     """
-    ended, turn = Event(), Event()
+    ended, lock, unread = Event(), Lock(), deque[deque[_In]]()
 
-    def share(own_turn: Event, next_turn: Event) -> Iterator[_In]:
-        taken: deque[_In] = deque()
-        own_turn.wait()
-        try:
-            if not ended.is_set() and not _fill(taken, items, size):
-                ended.set()
-        finally:
-            next_turn.set()
-        yield from taken
+    def share(own: deque[_In]) -> Iterator[_In]:
+        with lock:
+            while not own and not ended.is_set():
+                if not _fill(unread.popleft(), items, size):
+                    ended.set()
+        yield from own
 
-    turn.set()
     while not ended.is_set():
-        yield share(turn, turn := Event())
+        own: deque[_In] = deque()
+        unread.append(own)
+        yield share(own)
 
 
 def _fill(taken: deque[_In], items: Iterator[_In], size: Callable[[], int]) -> bool:

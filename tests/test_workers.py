@@ -1,5 +1,6 @@
 import threading
 import time
+from itertools import islice
 
 import pytest
 from hypothesis import given
@@ -34,12 +35,18 @@ def test_the_last_shares_are_small():
     assert [len(share) for share in shared_out(iter(range(32)), lambda: 8, 2)] == [8, 8, 8, 4, 2, 1, 1]
 
 
+def test_a_share_does_not_wait_for_earlier_ones_to_start():
+    first, _, third, fourth = islice(read_in_turn(iter(range(5)), lambda: 2), 4)
+    assert [list(share) for share in (third, fourth, first)] == [[4], [], [0, 1]]
+
+
 def test_shares_are_read_by_the_workers_and_a_failure_ends_them():
     def readers():
         yield from (threading.get_ident() for _ in range(6))
         raise OSError
 
-    done = in_order(lambda share: {*share} == {threading.get_ident()}, read_in_turn(readers(), lambda: 2), 3)
-    assert [next(done) for _ in range(3)] == [True] * 3
+    read = []
     with pytest.raises(OSError):
-        next(done)
+        for share in in_order(list, read_in_turn(readers(), lambda: 2), 1):
+            read += share
+    assert len(read) == 6 and threading.get_ident() not in read
