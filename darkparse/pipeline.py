@@ -130,7 +130,7 @@ class _Portions:
     def of(self, takes: Iterable[Take]) -> Iterator[Iterable[_Entry]]:
         for footage, series in groupby(takes, lambda take: take if isinstance(take, Footage) else None):
             if isinstance(footage, Footage):
-                yield from read_in_turn(map(self.noticed, footage.shots), self.size)
+                yield from read_in_turn(map(self.noticed, footage), self.size)
             else:
                 yield from shared_out(map(self.noticed, shots_of(series)), self.size, self._ahead)
 

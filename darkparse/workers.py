@@ -2,7 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from math import ceil
 from threading import Event, Lock
 from typing import TypeVar
@@ -15,14 +15,22 @@ def in_order(work: Callable[[_In], _Out], items: Iterable[_In], workers: int) ->
     """Like `map`, on several threads. It reads at most two items a worker ahead of its caller."""
     pending: deque[Future[_Out]] = deque()
     pool = ThreadPoolExecutor(workers, "darkparse")
+
+    def oldest() -> _Out:
+        result = pending[0].result()
+        pending.popleft()
+        return result
+
     try:
         for item in items:
             pending.append(pool.submit(work, item))
             while pending and (len(pending) >= 2 * workers or pending[0].done()):
-                yield pending.popleft().result()
+                yield oldest()
         while pending:
-            yield pending.popleft().result()
+            yield oldest()
     finally:
+        # A second Ctrl-C during a join would make Python forget the thread, and abort as it exits.
+        wait([future for future in pending if not future.cancel()])
         pool.shutdown(cancel_futures=True)
 
 

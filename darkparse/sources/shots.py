@@ -4,10 +4,10 @@ import os
 import tempfile
 from collections.abc import Collection, Generator, Iterable, Iterator
 from contextlib import closing
-from dataclasses import dataclass
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any, TypeAlias
+from threading import Lock
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,11 +27,22 @@ MAX_DOWNLOADED_PICTURE_BYTES = 200_000_000
 _LONGEST_SKIP = 10  # frames
 
 
-@dataclass(frozen=True, eq=False)
 class Footage:
-    """A video file's frames, which any one thread at a time may read. It is closed once the next take is asked for."""
+    """A video file's frames, which any thread may read. It is closed once the next take is asked for."""
 
-    shots: Iterator[Shot | SourceError]
+    def __init__(self, shots: Generator[Shot | SourceError, None, None]) -> None:
+        self._shots, self._lock = shots, Lock()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> Shot | SourceError:
+        with self._lock:
+            return next(self._shots)
+
+    def close(self) -> None:
+        with self._lock:
+            self._shots.close()
 
 
 Take: TypeAlias = Shot | Footage | SourceError
@@ -39,7 +50,7 @@ Take: TypeAlias = Shot | Footage | SourceError
 
 def shots_of(takes: Iterable[Take]) -> Iterator[Shot | SourceError]:
     for take in takes:
-        yield from take.shots if isinstance(take, Footage) else [take]
+        yield from take if isinstance(take, Footage) else [take]
 
 
 def is_at_hand(source: Source) -> bool:
@@ -69,10 +80,13 @@ def takes_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Take
             if origin.kind == "picture":
                 yield Shot(origin)
                 continue
-            with closing(_frames(origin, every, threads, is_last=following is None and not more_parts)) as shots:
-                # Ctrl-C reaches only the caller's thread, so long skips and waits for a network stay there.
-                is_prompt = origin.is_file and max(origin.start, every) <= _LONGEST_SKIP
-                yield from [Footage(shots)] if is_prompt else shots
+            shots = _frames(origin, every, threads, is_last=following is None and not more_parts)
+            # Ctrl-C reaches only the caller's thread, so long skips and waits for a network stay there.
+            if origin.is_file and max(origin.start, every) <= _LONGEST_SKIP:
+                with closing(Footage(shots)) as footage:
+                    yield footage
+            else:
+                yield from shots
 
 
 def pixels_of(shot: Shot, alpha: bool) -> NDArray[np.uint8]:

@@ -1,6 +1,8 @@
 import os
 import shutil
 import subprocess
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -55,3 +57,15 @@ def test_a_recording_and_a_picture_over_http_end_and_lose_nothing(here, monkeypa
         assert (pixels_of(picture, False) == spots.spotted(3)).all()
         with pytest.raises(SourceError, match=r"^http://\*\*\*@.*page.png is a web page"):
             pixels_of(page, False)
+
+
+def test_footage_can_be_closed_while_another_thread_reads_it(here):
+    takes = takes_of(spots.write_video(here / "clip.mp4", 300))
+    footage = next(takes)
+    with ThreadPoolExecutor(1) as pool:
+        assert next(footage).number == 0
+        reading = pool.submit(lambda: [shot.number for shot in footage])
+        time.sleep(0.002)
+        takes.close()
+        numbers = reading.result()
+    assert numbers == list(range(1, 1 + len(numbers))) and next(footage, None) is None
