@@ -51,10 +51,9 @@ class Decoder:
     def survivors(self, found: Candidates, placements: Sequence[Placement], iou: float, clip: bool) -> Candidates:
         """What NMS keeps, best first, as corners in the pixels of each box's picture."""
         sizes = np.array([(one.picture, one.scaled, one.input) for one in placements], np.float32)[found.picture]
-        centre, size = from_letterbox(found.box[:, :2], found.box[:, 2:], sizes[:, 1] / sizes[:, 2])
-        xyxy, last_head = np.concatenate(nms.edges(centre, size), 1), self._heads[-1][0]
+        xyxy = nms.corners(np.hstack(from_letterbox(found.box[:, :2], found.box[:, 2:], sizes[:, 1] / sizes[:, 2])))
         rivals = found.class_id * len(placements) + found.picture
-        kept = nms.suppress(xyxy, found.score, rivals, iou, nms.distance_exponent(last_head))
+        kept = nms.suppress(xyxy, found.score, rivals, iou, nms.distance_exponent(self._heads[-1][0]))
         found = found._replace(box=xyxy.clip(0, 1) if clip else xyxy).rows(kept)
         return found._replace(box=(found.box.reshape(-1, 2, 2) * sizes[kept, :1]).reshape(-1, 4))
 

@@ -63,6 +63,15 @@ class Edit:
                 return reader
         return None
 
+    def only_readers(self, node: Node, *ops: str) -> list[Node]:
+        """The nodes after `node`, if they are these operators in turn and each alone reads the one before it."""
+        chain = [node]
+        for op in ops:
+            if not (reader := self.only_reader(chain[-1], op)):
+                return []
+            chain.append(reader)
+        return chain[1:]
+
     def absorb(self, *nodes: Node) -> None:
         """Skip these later nodes: their work is done by what replaces the current one."""
         self._absorbed.update(map(id, nodes))

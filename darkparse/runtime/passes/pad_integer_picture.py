@@ -11,11 +11,10 @@ from darkparse.runtime.passes.editing import Edit, settings_of
 def pad_integer_picture(graph: Graph) -> Graph:
     edit, picture = Edit(graph), graph.inputs[0].name
     rounding = next(node for node in graph.nodes if picture in node.inputs)
-    restoring = edit.only_reader(rounding, "DequantizeLinear") if rounding.op == "QuantizeLinear" else None
-    conv = edit.only_reader(restoring, "Conv") if restoring else None
-    if conv is None or "group" in settings_of(conv):
+    chain = edit.only_readers(rounding, "DequantizeLinear", "Conv")
+    if rounding.op != "QuantizeLinear" or not chain or "group" in settings_of(chain[-1]):
         return graph
-    weights = next((node for node in graph.nodes if node.outputs == conv.inputs[1:2]), None)
+    weights = next((node for node in graph.nodes if node.outputs == chain[-1].inputs[1:2]), None)
     kernel = graph.constants.get(weights.inputs[0]) if weights and edit.only_reader(weights, "Conv") else None
     if weights is None or kernel is None or not (extra := -kernel.shape[1] % 4):
         return graph

@@ -16,15 +16,13 @@ def pool_integers_first(graph: Graph) -> Graph:
     swapped: dict[int, Node] = {}
     for node in edit.pending():
         edit.keep(swapped.get(id(node), node))
-        chain: list[Node] = [node]
-        for op in _AFTER_ROUNDING if node.op == "DequantizeLinear" else ():
-            if reader := edit.only_reader(chain[-1], op):
-                chain.append(reader)
-        match chain:
-            case [first, activation, second, third, pool, last] if is_rising(activation) and shrinks(pool):
-                if all(_same_steps(graph, first, other) for other in (second, third, last)):
-                    for old, new in ((activation, pool), (pool, activation)):
-                        swapped[id(old)] = replace(old, op=new.op, attributes=new.attributes)
+        if node.op != "DequantizeLinear" or not (chain := edit.only_readers(node, *_AFTER_ROUNDING)):
+            continue
+        activation, rounding, restoring, pool, last = chain
+        same_steps = all(_same_steps(graph, node, other) for other in (rounding, restoring, last))
+        if is_rising(activation) and shrinks(pool) and same_steps:
+            for old, new in ((activation, pool), (pool, activation)):
+                swapped[id(old)] = replace(old, op=new.op, attributes=new.attributes)
     return edit.finish()
 
 

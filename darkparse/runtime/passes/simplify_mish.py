@@ -29,7 +29,7 @@ def _mish_after(node: Node, edit: Edit) -> list[Node]:
         return []
     match edit.readers(node.outputs[0]):
         case [Node(op="Softplus") as softplus, Node(op="Mul") as product]:
-            tanh = edit.only_reader(softplus, "Tanh")
-            if tanh and edit.only_reader(tanh, "Mul") is product:
-                return [softplus, tanh, product]
+            rest = edit.only_readers(softplus, "Tanh", "Mul")
+            if rest and rest[-1] is product:
+                return [softplus, *rest]
     return []

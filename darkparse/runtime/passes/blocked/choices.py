@@ -41,10 +41,11 @@ def bands_ahead(name: str, edit: Edit, choices: dict[str, Choice]) -> Tile | Non
     while waiting:
         name, mixed = waiting.pop()
         for node in filter(None, edit.readers(name)):
-            choice, step = choices.get(node.outputs[0]), (node.outputs[0], mixed or is_pointwise(node, edit))
-            if mixed and choice and choice.tile.width == 1:
+            if mixed and (choice := choices.get(node.outputs[0])) and choice.tile.width == 1:
                 return choice.tile
-            if (node.op in ELEMENTWISE or is_pointwise(node, edit)) and step not in seen:
+            mixes = is_pointwise(node, edit)
+            step = (node.outputs[0], mixed or mixes)
+            if (mixes or node.op in ELEMENTWISE) and step not in seen:
                 seen.add(step)
                 waiting.append(step)
     return None

@@ -81,9 +81,8 @@ def _in_bands(layer: Layer, tile: Tile, machine: Machine) -> tuple[float, float]
     passes = tile.bands(layer) if weights > _CORE_CACHE else 1  # each band reads all the weights
     before = points * _COPY + _matmul(points, points)
     after = _matmul(tile.height, points) + tile.height * _COPY / (8 if layer.pooled else 2)
-    return passes * _products(weights, count // passes, machine), count * (
-        before * layer.inputs + after * layer.outputs
-    )
+    products = passes * _products(weights, count // passes, machine)
+    return products, count * (before * layer.inputs + after * layer.outputs)
 
 
 def _in_tiles(layer: Layer, tile: Tile, machine: Machine) -> tuple[float, float]:

@@ -115,9 +115,10 @@ class Map:
     def halved(self) -> Map | None:
         """A 2x2 max-pool of stride 2, where rows are stored one after another and so pair up without being moved."""
         count, width = self.grid[0], self.shape[3]
+        if self.grid[1:] != (1, width) or count % 2:
+            return None
         pair = self.slots[:, ::2, :1] // (2 * width)
-        in_pairs = np.array_equal(self.slots.ravel(), (pair * 2 * width + np.arange(2 * width)).ravel())
-        if self.grid[1:] != (1, width) or count % 2 or not in_pairs:
+        if not np.array_equal(self.slots.ravel(), (pair * 2 * width + np.arange(2 * width)).ravel()):
             return None
         pairs = self.value.reshape(count // 2, block_size(), 2, -1)
         value = blocked_op("MaxPool", pairs, kernel_shape=[2, 2], strides=[2, 2]).reshape(count // 2, -1, 1, width // 2)

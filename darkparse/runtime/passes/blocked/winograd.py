@@ -5,7 +5,7 @@ for all the points of a tile, and a MatMul that transforms back. The result stay
 """
 
 from dataclasses import replace
-from math import gcd
+from math import ceil, gcd
 
 import numpy as np
 
@@ -53,8 +53,9 @@ def _in_tiles(x: Map, weights: Floats, bias: Floats, layer: Layer, tile: Tile) -
     forward, spread, back = (np.kron(*pair) for pair in zip(down, across, strict=True))
     points, images = len(forward), x.shape[0]
     # Tiles are stored in runs: [point or output, run, C / block, tile of the run, block].
-    run = block_size() if tile.turned else tile.count(layer, images)
-    runs = -(-tile.count(layer, images) // run)
+    count = tile.count(layer, images)
+    run = block_size() if tile.turned else count
+    runs = ceil(count / run)
     along = np.add.outer(tile.starts(layer, images), np.arange(layer.width))
     data = x.gather(_tile_slots(x, layer, tile, along, runs * run).reshape(-1, runs, run))
     data = _product(forward, data.reshape(points, -1))
