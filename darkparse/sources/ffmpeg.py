@@ -9,3 +9,6 @@ import_module("darkparse.sources.opencv")
 
 av: Any = import_module("av")
 import_module("av.filter")
+
+# Before 19, PyAV refuses a file whose tags are not UTF-8 unless it is told otherwise. From 19 it has no such argument.
+ANY_TAGS = {"metadata_errors": "replace"} if int(av.__version__.split(".")[0]) < 19 else {}

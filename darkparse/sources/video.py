@@ -33,7 +33,7 @@ class Video:
     """An open file or stream. FFmpeg's errors quote the address, password and all, so none is passed on."""
 
     def __init__(self, origin: Input, threads: int = 1) -> None:
-        from darkparse.sources.ffmpeg import av
+        from darkparse.sources.ffmpeg import ANY_TAGS, av
 
         self.origin, self.error = origin, av.FFmpegError
         if origin.is_file and not Path(origin.location).is_file():
@@ -41,11 +41,11 @@ class Video:
         # Absolute, or FFmpeg takes `12:30.mp4` for a protocol.
         location = str(Path(origin.location).absolute()) if origin.is_file else origin.location
         timeout = None if origin.is_file else TIMEOUT_SECONDS
-        options = {"rtsp_flags": "prefer_tcp"}
+        options = {"rtsp_flags": "prefer_tcp"} if location.lower().startswith("rtsp") else {}
         if origin.is_file and suffix_of(location) == ".avi":
             options["fflags"] = "+sortdts"  # read by the index, or frames after damage take the numbers of lost ones
         try:
-            self.container = av.open(location, container_options=options, metadata_errors="replace", timeout=timeout)
+            self.container = av.open(location, container_options=options, timeout=timeout, **ANY_TAGS)
         except (av.FFmpegError, ValueError):
             raise _unreadable(origin) from None
         self.stream = self.container.streams.best("video")
