@@ -18,31 +18,31 @@ from darkparse.errors import (
 
 # Each of these is imported on first use, so that `import darkparse` loads neither OpenCV nor onnxruntime.
 _HOMES = {
-    "datasets.accuracy": ("Accuracy", "ClassAccuracy"),
+    "evaluation.accuracy": ("Accuracy", "ClassAccuracy"),
     "datasets.anchors": ("Clusters", "cluster_anchors"),
     "datasets.checking": ("Findings", "check_dataset"),
-    "datasets.evaluation": ("evaluate",),
+    "evaluation.evaluate": ("evaluate",),
     "datasets.scoring": ("ClassScores", "Scores"),
     "detection.results": ("Box", "Detections", "Prediction"),
     "export.convert": ("convert",),
     "model": ("Model", "load"),
     "outputs.frame": ("Frame",),
-    "streaming.job": ("Job", "Summary"),
+    "jobs.job": ("Job", "Summary"),
     "training.loop": ("Trained", "train"),
     "training.new": ("new_cfg",),
 }
 
 if TYPE_CHECKING:
-    from darkparse.datasets.accuracy import Accuracy, ClassAccuracy
     from darkparse.datasets.anchors import Clusters, cluster_anchors
     from darkparse.datasets.checking import Findings, check_dataset
-    from darkparse.datasets.evaluation import evaluate
     from darkparse.datasets.scoring import ClassScores, Scores
     from darkparse.detection.results import Box, Detections, Prediction
+    from darkparse.evaluation.accuracy import Accuracy, ClassAccuracy
+    from darkparse.evaluation.evaluate import evaluate
     from darkparse.export.convert import convert
+    from darkparse.jobs.job import Job, Summary
     from darkparse.model import Model, load
     from darkparse.outputs.frame import Frame
-    from darkparse.streaming.job import Job, Summary
     from darkparse.training.loop import Trained, train
     from darkparse.training.new import new_cfg
 else:  # out of a type checker's sight, so that it reports a misspelt name

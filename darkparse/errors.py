@@ -28,7 +28,7 @@ class ModelError(DarkparseError):
 
 
 class SourceError(DarkparseError):
-    """A picture, video or stream cannot be read."""
+    """An image, video or stream cannot be read."""
 
 
 class DatasetError(DarkparseError):

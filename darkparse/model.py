@@ -35,13 +35,13 @@ from darkparse.errors import ModelError, SourceError, logger, require_at_least, 
 from darkparse.files.paths import StrPath
 from darkparse.graph.body import Body
 from darkparse.messages import counted
-from darkparse.models.class_names import Names
-from darkparse.models.loading import load_body
-from darkparse.models.locate import ModelFiles, locate
 from darkparse.runtime.devices import available_threads, choose_device
 from darkparse.runtime.runner import Runner
 from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import ImageLike, as_pixels
+from darkparse.zoo.class_names import Names
+from darkparse.zoo.loading import load_body
+from darkparse.zoo.locate import ModelFiles, locate
 
 if TYPE_CHECKING:
     from darkparse.outputs.frame import Frame
@@ -96,7 +96,7 @@ class Model:
 
     @property
     def batch_size(self) -> int:
-        """How many pictures the device likes to take in one run."""
+        """How many images the device likes to take in one run."""
         return self.runner(self.size).batch_size
 
     def detect(
@@ -111,7 +111,7 @@ class Model:
         tile: Size | None = None,
         overlap: float = DEFAULT_OVERLAP,
     ) -> Detections:
-        """The objects in a picture: a path, an address, a file's bytes, an open file, a BGR array or a PIL image.
+        """The objects in an image: a path, an address, a file's bytes, an open file, a BGR array or a PIL image.
 
         `conf` is one threshold, or a dict of them by class. With `tile`, the model sees pieces of that size.
         """
@@ -139,13 +139,13 @@ class Model:
         track: bool = False,
         on_error: Callable[[SourceError], object] | None = None,
     ) -> Generator[Frame, None, None]:
-        """Each picture or frame of a source, in order and in constant memory, with its detections or predictions.
+        """Each image or frame of a source, in order and in constant memory, with its detections or predictions.
 
-        A source is a picture, video, folder, pattern, list file, camera number or address, or an iterable of those.
+        A source is an image, video, folder, pattern, list file, camera number or address, or an iterable of those.
         A file that cannot be read raises its error in its turn. With `on_error`, that is called instead.
         With `track`, each box has a `track_id` that follows its object from frame to frame.
         """
-        from darkparse.streaming.pipeline import stream_frames
+        from darkparse.jobs.pipeline import stream_frames
 
         criteria = None
         if self.network.heads or tile is not None:
@@ -172,7 +172,7 @@ class Model:
         tile: Size | None = None,
         overlap: float = DEFAULT_OVERLAP,
     ) -> Criteria:
-        """Check the arguments of `detect` once, for any number of pictures."""
+        """Check the arguments of `detect` once, for any number of images."""
         if not self.network.heads:
             raise ModelError(f"{self.network.source} has no detection head. For a classifier, use `classify`.")
         require_fractions(iou=iou, hier=hier)
@@ -192,7 +192,7 @@ class Model:
     def detect_batch(
         self, images: Sequence[Pixels], criteria: Criteria, threads: int | None = None
     ) -> list[Detections]:
-        """The objects in each of several pictures. A caller that has one core to itself passes `threads=1`."""
+        """The objects in each of several images. A caller that has one core to itself passes `threads=1`."""
         if criteria.tile:
             return [self._detect_tiled(image, criteria.tile, criteria, threads or self.threads) for image in images]
         for image in images:
@@ -200,23 +200,23 @@ class Model:
         return self.decode(*self._run(images, threads), criteria) if images else []
 
     def classify_batch(self, images: Sequence[Pixels], top: int, threads: int | None = None) -> list[list[Prediction]]:
-        """The best answers for each of several pictures."""
+        """The best answers for each of several images."""
         outputs = self._run(images, threads)[0] if images else []
         return [self.rank([output[row] for output in outputs], top) for row in range(len(images))]
 
     def pixels(self, image: ImageLike) -> Pixels:
-        """A picture in any form that `detect` takes, as the 8-bit array that this model is shown."""
+        """An image in any form that `detect` takes, as the 8-bit array that this model is shown."""
         return as_pixels(image, alpha=self.network.takes_alpha, pixel_range=self.pixel_range)
 
     def prepare(self, image: ImageLike, out: Array | None = None) -> tuple[Array, Placement]:
-        """The first stage of `detect`: the network's [C, H, W] input, and where the picture lies in it."""
+        """The first stage of `detect`: the network's [C, H, W] input, and where the image lies in it."""
         return network_input(self.pixels(image), self.network.input.channels, self.size, self.resize, out)
 
     def decode(self, outputs: Sequence[Array], placements: Sequence[Placement], criteria: Criteria) -> list[Detections]:
-        """The last stage of `detect`, for each picture in the outputs of `forward`."""
+        """The last stage of `detect`, for each image in the outputs of `forward`."""
         found = self._decoder.candidates(outputs, criteria.thresholds, criteria.hier)
         kept = self._decoder.survivors(found, placements, criteria.iou, criteria.clip)
-        each = (kept.picture == number for number in range(len(placements)))
+        each = (kept.image == number for number in range(len(placements)))
         return [Detections(kept.box[own], kept.score[own], kept.class_id[own], self.names) for own in each]
 
     def rank(self, outputs: Sequence[Array], top: int = 5) -> list[Prediction]:
@@ -257,7 +257,7 @@ class Model:
                     self.device,
                     self.threads,
                     self.tune,
-                    pictures=pictures,
+                    images=pictures,
                     flops=self.network.flops,
                     consume=True,
                 )
@@ -300,7 +300,7 @@ class Model:
         shrink = max(width / input_width, height / input_height)
         if shrink >= _SHRINK_WORTH_A_HINT and self._first_hint.acquire(blocking=False):
             logger.info(
-                f"A picture of {width}x{height} is shrunk {shrink:.0f} times to fit the model's input, so small "
+                f"An image of {width}x{height} is shrunk {shrink:.0f} times to fit the model's input, so small "
                 f"objects vanish. To find them, use tiles, such as --tile {2 * input_width}x{2 * input_height}."
             )
 
@@ -332,7 +332,7 @@ def load(
     """Load a converted file, a cfg with its weights, or an official model by name.
 
     `size` is a width and a height, or one number for a square. `tune=False` runs the plain graph, which starts sooner
-    and is slower. `pixel_range` gives the values of black and white in pictures of more than 8 bits.
+    and is slower. `pixel_range` gives the values of black and white in images of more than 8 bits.
     """
     black_and_white = as_pixel_range(pixel_range)
     files = locate(model, weights).with_names(names, data)

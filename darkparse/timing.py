@@ -20,13 +20,13 @@ _FEWEST_RUNS, _PROFILED_RUNS = 3, 15
 class Timings:
     """Times are in milliseconds, and medians unless their name says otherwise."""
 
-    picture: tuple[int, int]
+    image: tuple[int, int]
     first_result_ms: float
     """From the call to the first result, which includes tuning for a model that has not run yet."""
     stages_ms: dict[str, float]
     latency_ms: float
     latency_p95_ms: float
-    pictures_per_second: float
+    images_per_second: float
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,10 @@ class LayerTime:
     ms: float
 
 
-def time_model(model: Model, picture: StrPath | None, seconds: float, conf: float) -> Timings:
-    """Half the time goes to one picture at a time. As many then go through a stream. Each run reads the file anew."""
+def time_model(model: Model, image: StrPath | None, seconds: float, conf: float) -> Timings:
+    """Half the time goes to one image at a time. As many then go through a stream. Each run reads the file anew."""
     with TemporaryDirectory() as folder:
-        path = Path(picture) if picture else _write_sample(Path(folder, "sample.jpg"))
+        path = Path(image) if image else _write_sample(Path(folder, "sample.jpg"))
         first = sum(_stages(model, path, conf).values())
         runs = [_stages(model, path, conf) for _ in _repeated(path, seconds / 2, _FEWEST_RUNS)]
         for _ in model.stream([path] * model.threads, conf):  # starts the sessions that streams use
@@ -60,14 +60,14 @@ def time_model(model: Model, picture: StrPath | None, seconds: float, conf: floa
 def time_layers(model: Model) -> list[LayerTime]:
     if not (fused := model.runner(model.size).fused):
         raise ModelError("Only fused kernels are timed by layer. They need --device cpu, and no --no-tune.")
-    picture = np.random.default_rng(0).random((1, *model.network.input), np.float32)
+    image = np.random.default_rng(0).random((1, *model.network.input), np.float32)
     return [
         LayerTime(name, (), None, reason, ms)
         if kernel is None
         else LayerTime(
             name.partition("/")[0], (kernel.shape[1], kernel.shape[0], kernel.shape[2]), str(kernel), None, ms
         )
-        for name, kernel, reason, ms in fused.profile(picture, model.threads, _PROFILED_RUNS)
+        for name, kernel, reason, ms in fused.profile(image, model.threads, _PROFILED_RUNS)
     ]
 
 

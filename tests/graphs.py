@@ -13,7 +13,7 @@ def conv(x, inputs, outputs, size=3, group=1, **attributes):
     return x.op("Conv", weights.astype(np.float32), random.normal(size=outputs).astype(np.float32), **attributes)
 
 
-def picture_input(channels=3, height=12, width=12):
+def image_input(channels=3, height=12, width=12):
     return Graph().input("x", (1, channels, height, width))
 
 
@@ -23,11 +23,11 @@ def ending_in(*values):
     return values[0].graph
 
 
-def noise_for(graph, pictures=1):
-    return np.random.default_rng(1).normal(size=(pictures, *graph.inputs[0].shape[1:])).astype(np.float32)
+def noise_for(graph, images=1):
+    return np.random.default_rng(1).normal(size=(images, *graph.inputs[0].shape[1:])).astype(np.float32)
 
 
 def plainly(graph, batch):
-    """What onnxruntime's own operators give, a picture at a time."""
+    """What onnxruntime's own operators give, an image at a time."""
     session = Session(graph, "cpu", 1, optimise=False)
     return list(map(np.concatenate, zip(*(session.run({"x": one[None]}) for one in batch), strict=True)))

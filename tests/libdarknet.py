@@ -90,9 +90,9 @@ def complaints(cfg):
         return re.findall("(?:Unused field|Couldn't find|Type not recognized).*", log.read().decode(errors="replace"))
 
 
-def layers(cfg, weights, picture):
+def layers(cfg, weights, image):
     """Every layer's output, as [C, H, W], or flat where Darknet gives it no shape."""
-    net, outputs = _predict(cfg, weights, picture)[0], []
+    net, outputs = _predict(cfg, weights, image)[0], []
     network = Network.from_address(net.value)
     for layer in network.layers[: network.n]:
         flat, shape = np.ctypeslib.as_array(layer.output, (layer.outputs,)), (layer.out_c, layer.out_h, layer.out_w)
@@ -101,18 +101,18 @@ def layers(cfg, weights, picture):
     return outputs
 
 
-def forward(cfg, weights, picture, count):
+def forward(cfg, weights, image, count):
     """The first `count` values of the last layer."""
-    return np.ctypeslib.as_array(_predict(cfg, weights, picture)[1], (count,)).copy()
+    return np.ctypeslib.as_array(_predict(cfg, weights, image)[1], (count,)).copy()
 
 
-def detections(cfg, weights, picture, size, classes, conf, iou=None):
-    """Rows of centre x, centre y, width, height, score, class, as fractions of a letterboxed picture of `size`.
+def detections(cfg, weights, image, size, classes, conf, iou=None):
+    """Rows of centre x, centre y, width, height, score, class, as fractions of a letterboxed image of `size`.
 
     Without `iou` there is no NMS.
     """
     count, library = c.c_int(), _library()
-    net = _predict(cfg, weights, picture)[0]
+    net = _predict(cfg, weights, image)[0]
     found = library.get_network_boxes(net, *size, c.c_float(conf), c.c_float(0.5), None, 1, c.byref(count))
     if iou is not None:
         library.do_nms_sort(found, count, classes, c.c_float(iou))
@@ -128,13 +128,13 @@ def resample(name, planes, width, height):
     return np.ctypeslib.as_array(result.data, (result.c, result.h, result.w)).copy()
 
 
-def _predict(cfg, weights, picture):
+def _predict(cfg, weights, image):
     net = c.c_void_p(_library().load_network(os.fsencode(cfg), os.fsencode(weights), 0))
     _library().set_batch_network(net, 1)
     # [local] asks for its workspace in floats, is given that many bytes, and would write past them.
     network = Network.from_address(net.value)
     network.workspace = (c.c_float * max(layer.workspace_size for layer in network.layers[: network.n]))()
-    return net, _library().network_predict(net, picture.ctypes.data_as(_FLOATS))
+    return net, _library().network_predict(net, image.ctypes.data_as(_FLOATS))
 
 
 @cache

@@ -54,5 +54,5 @@ def write_case(folder, name):
     return folder / f"{name}.cfg", case
 
 
-def picture(width=96, height=48, seed=0):
+def noise_image(width=96, height=48, seed=0):
     return np.random.RandomState(seed).randint(0, 256, (height, width, 3), np.uint8)

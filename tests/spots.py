@@ -1,6 +1,6 @@
-"""A detector whose answers follow from its weights by hand, and pictures and videos for it.
+"""A detector whose answers follow from its weights by hand, and images and videos for it.
 
-It cuts a picture into 4 x 4 cells, and gives the box of each cell that holds red (class 0) or blue (class 1).
+It cuts an image into 4 x 4 cells, and gives the box of each cell that holds red (class 0) or blue (class 1).
 """
 
 import json
@@ -49,7 +49,7 @@ def write_detector(folder, names="red\nblue\n"):
 
 
 def write_classifier(folder):
-    """Its scores are the softmax of a picture's mean red, green and blue."""
+    """Its scores are the softmax of an image's mean red, green and blue."""
     (folder / "hues.names").write_text("red\ngreen\nblue\n")
     return write_model(folder, CLASSIFIER_CFG, [0, 0, 0, *np.eye(3).ravel()], "hues")
 
@@ -67,15 +67,15 @@ def spotted(cell=None, colour=RED):
     return image
 
 
-def write_picture(path, cell=None, colour=RED):
+def write_image(path, cell=None, colour=RED):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(".jpg" if path.suffix == ".jpg" else ".png", spotted(cell, colour))[1])
     return path
 
 
-def write_pictures(folder, count):
-    """Picture N has its spot in cell N."""
-    return [write_picture(folder / f"{number}.png", number) for number in range(count)]
+def write_images(folder, count):
+    """Image N has its spot in cell N."""
+    return [write_image(folder / f"{number}.png", number) for number in range(count)]
 
 
 def write_video(path, count, fps=10, codec="mp4v"):

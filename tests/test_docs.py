@@ -18,9 +18,9 @@ import numpy as np
 import pytest
 
 from darkparse.darknet.reader import parse_network
-from darkparse.models.bundled import CFG_FOLDER
 from darkparse.sources.images import write_image
-from tests.nets import picture, write_model
+from darkparse.zoo.bundled import CFG_FOLDER
+from tests.nets import noise_image, write_model
 from tools import command_reference
 from tools.conformance import ROOT
 
@@ -77,7 +77,7 @@ def stand_ins(tmp_path_factory):
     (folder / "my.names").write_text("qr\nbarcode\n")
     listed = [f"dataset/images/{number}.jpg" for number in range(16)]
     for seed, name in enumerate(["image.jpg", "dog.jpg", "photos/a.jpg", "photos/b.jpg", *listed]):
-        write_image(folder / name, picture(160, 120, seed))
+        write_image(folder / name, noise_image(160, 120, seed))
     (folder / "dataset/labels").mkdir()
     for number in range(len(listed)):
         (folder / f"dataset/labels/{number}.txt").write_text(f"{number % 2} 0.5 0.5 {0.1 + number / 20:.2f} 0.3\n")
@@ -86,7 +86,7 @@ def stand_ins(tmp_path_factory):
     (folder / "obj.data").write_text("classes=2\ntrain=train.txt\nvalid=valid.txt\nnames=my.names\n")
     video = cv2.VideoWriter(str(folder / "street.mp4"), cv2.VideoWriter.fourcc(*"mp4v"), 10, (160, 120))
     for seed in range(6):
-        video.write(picture(160, 120, seed))
+        video.write(noise_image(160, 120, seed))
     video.release()
     for name in ("weights", "examples", "cfg"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("node_modules"))

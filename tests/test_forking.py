@@ -25,5 +25,5 @@ for use in (lambda: boxes, lambda: model.detect(sys.argv[2]), lambda: [*model.st
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.parametrize("tune", [False, True])
 def test_a_forked_child_detects_and_exits(here, tune):
-    words = spots.write_detector(here), spots.write_picture(here / "a.png", 5), str(tune)
+    words = spots.write_detector(here), spots.write_image(here / "a.png", 5), str(tune)
     assert subprocess.check_output([sys.executable, "-c", SCRIPT, *words], text=True).split() == ["0"] * 3

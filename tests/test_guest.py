@@ -43,8 +43,8 @@ assert onnx.ModelProto is darkparse.graph.protos.ModelProto
 
 def test_the_host_is_left_as_it_was(here):
     spots.write_detector(here)
-    spots.write_picture(here / "a.png", 1)
-    spots.write_picture(here / "b.jpg", 2)
+    spots.write_image(here / "a.png", 1)
+    spots.write_image(here / "b.jpg", 2)
     spots.write_video(here / "clip.mp4", 3)
     result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True)
     assert (result.returncode, result.stderr) == (0, "")

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from darkparse.sources.images import write_image
-from tests.nets import picture, write_model
+from tests.nets import noise_image, write_model
 from tools.conformance import ROOT
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("uv"), reason="needs uv")]
@@ -55,7 +55,7 @@ def test_the_commands_work(tmp_path, wheel, way, version):
         assert "libGL" not in run("ldd", *tmp_path.glob(".venv/lib/*/site-packages/cv2/cv2*.so"), cwd=tmp_path)
     darkparse = tmp_path / ".venv/bin/darkparse"
     write_model(tmp_path)
-    write_image(tmp_path / "image.jpg", picture())
+    write_image(tmp_path / "image.jpg", noise_image())
     run(darkparse, "convert", "base.cfg", "base.weights", cwd=tmp_path)
     assert len(run(darkparse, "detect", "image.jpg", cwd=tmp_path).splitlines()) > 5
     assert (tmp_path / "image.detections.jpg").exists()

@@ -11,7 +11,7 @@ import darkparse
 from darkparse.darknet.weights import read_header
 from darkparse.sources.ffmpeg import av
 from darkparse.sources.images import read_image, write_image
-from tests.nets import BASE_CFG, picture
+from tests.nets import BASE_CFG, noise_image
 from tools.conformance import ROOT
 
 pytestmark = pytest.mark.slow
@@ -67,7 +67,7 @@ def test_a_closed_pipe_ends_it_quietly(here):
 def test_two_steps_of_training(here):
     (here / "base.cfg").write_text(BASE_CFG.replace("channels=3", "channels=3\nbatch=2"))
     for number in range(4):
-        write_image(here / f"data/{number}.png", picture(seed=number))
+        write_image(here / f"data/{number}.png", noise_image(seed=number))
         (here / f"data/{number}.txt").write_text(f"{number % 2} 0.5 0.5 0.3 0.4\n")
     result = run("train", "base.cfg", "data", "--iterations", "2", "-o", "run")
     assert result.returncode == 0, result.stderr

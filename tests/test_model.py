@@ -16,16 +16,16 @@ def model(here):
     return darkparse.load(spots.write_detector(here), threads=2)
 
 
-def test_a_picture_in_every_form(model, here):
-    path = spots.write_picture(here / "a.png", 6, spots.BLUE)
+def test_an_image_in_every_form(model, here):
+    path = spots.write_image(here / "a.png", 6, spots.BLUE)
     content = path.read_bytes()
     for image in (path, str(path), content, io.BytesIO(content), spots.spotted(6, spots.BLUE), Image.open(path)):
         found = model.detect(image)
         assert (found.xyxy.tolist(), found.names.tolist()) == ([spots.box(6)], ["blue"])
 
 
-def test_several_pictures_are_pointed_to_stream(model, here):
-    paths = spots.write_pictures(here / "photos", 2)
+def test_several_images_are_pointed_to_stream(model, here):
+    paths = spots.write_images(here / "photos", 2)
     for source in (paths, here / "photos", spots.write_video(here / "a.mp4", 2), np.stack([spots.spotted()] * 2)):
         with pytest.raises(SourceError, match="`stream`"):
             model.detect(source)

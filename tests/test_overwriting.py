@@ -73,7 +73,7 @@ every_case = pytest.mark.parametrize(
 def originals(tmp_path_factory):
     folder = tmp_path_factory.mktemp("originals")
     spots.write_detector(folder, "red\ngreen\n"), spots.write_classifier(folder)
-    spots.write_pictures(folder / "in", 2), spots.write_video(folder / "clip.mp4", 3)
+    spots.write_images(folder / "in", 2), spots.write_video(folder / "clip.mp4", 3)
     small.write_squares(folder / "data", 6, 2)
     text = small.net(batch=2, max_batches=1) + small.POOL * 3 + small.HEAD + small.REGION
     write_model(folder, text, [0.1] * 56, "small")

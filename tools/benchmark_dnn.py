@@ -21,7 +21,7 @@ WORK = [
 ]
 
 
-def contender(drop_in, call, cfg, picture, size, batch, threads):
+def contender(drop_in, call, cfg, path, size, batch, threads):
     """This also runs in the peers' environment, which has no darkparse."""
     import cv2
 
@@ -41,7 +41,7 @@ def contender(drop_in, call, cfg, picture, size, batch, threads):
         net.setInput(blob)
         net.forward(net.getUnconnectedOutLayersNames())
 
-    net, image = read(), cv2.imread(picture)
+    net, image = read(), cv2.imread(path)
     if call == "detect":
         model = cv2.dnn_DetectionModel(net)
         model.setInputParams(1 / 255, size, swapRB=True)
@@ -64,11 +64,11 @@ def main():
     print("| Work | darkparse.dnn | Peer | Gain (range) |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         models = Material(Path(folder))
-        picture = next(models.pictures(1).iterdir())
+        path = next(models.images(1).iterdir())
         for name, size, batch, calls in WORK:
             cfg = models.cfg(name)
             for call in calls:
-                job = [call, str(cfg), str(picture), size, batch, options.threads]
+                job = [call, str(cfg), str(path), size, batch, options.threads]
                 contenders = {
                     label: [python, "-m", "tools.benchmark_dnn", "--contender", json.dumps([label != "OpenCV 4", *job])]
                     for label, python in {"darkparse": sys.executable, "OpenCV 4": peers.python()}.items()

@@ -29,7 +29,7 @@ CLIENTS = 16
 
 
 def compare(work, face, library, count, rounds):
-    """One table row: milliseconds a picture, for calls that each do `count` pictures. The first round warms up."""
+    """One table row: milliseconds an image, for calls that each do `count` images. The first round warms up."""
     turns = {face: [], library: []}
     for _ in range(rounds + 1):
         for call, times in turns.items():
@@ -106,12 +106,12 @@ def serve(model, conf, paths, rounds):
             pass
 
     def one_by_one():
-        for picture in pictures:
-            model.detect(picture, conf)
+        for image in images:
+            model.detect(image, conf)
 
-    pictures = [Path(path).read_bytes() for path in paths]
+    images = [Path(path).read_bytes() for path in paths]
     head = "POST /v1/vision/detection HTTP/1.1\r\nhost: x\r\ncontent-type: {}\r\ncontent-length: {}\r\n\r\n"
-    forms = [encode_multipart_formdata({"image": ("image", picture)}) for picture in pictures]
+    forms = [encode_multipart_formdata({"image": ("image", image)}) for image in images]
     requests = [head.format(kind, len(body)).encode() + body for body, kind in forms]
     with server("-m", model.files.model, "--conf", str(conf)) as (port, _), ThreadPoolExecutor(CLIENTS) as pool:
         compare("serve to one client, against detect", lambda: client(requests), one_by_one, len(paths), rounds)
@@ -133,13 +133,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("groups", nargs="*", default=list(groups))
     parser.add_argument("--model", default="yolo-fastest-1.1")
-    parser.add_argument("--pictures", type=int, default=50)
+    parser.add_argument("--images", type=int, default=50)
     parser.add_argument("--rounds", type=int, default=7)
     options = parser.parse_args()
-    print("| Work | The face, ms a picture | The library, ms a picture | Ratio (range) |\n|---|---|---|---|")
+    print("| Work | The face, ms an image | The library, ms an image | Ratio (range) |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         models = Material(Path(folder))
-        paths = sorted(map(str, models.pictures(options.pictures).iterdir()))
+        paths = sorted(map(str, models.images(options.images).iterdir()))
         model = darkparse.load(models.cfg(options.model))
         Path("obj.names").write_text(format_names(model.names))
         Path("obj.data").write_text("names=obj.names")

@@ -2,7 +2,7 @@
 
 python -m tools.benchmark_gpu --torch PYTHON_WITH_TORCH
 
-Both sides take float32 pictures from the CPU's memory and bring the heads back to it. docs/devices.md has the method.
+Both sides take float32 images from the CPU's memory and bring the heads back to it. docs/devices.md has the method.
 """
 
 import argparse
@@ -19,7 +19,7 @@ from tools.benchmark.report import report
 
 NETS = ("yolov2", "yolov4-tiny", "yolov4")
 SIZE = (416, 416)
-WORKS = {"one picture": {"batch": 1, "callers": 1}, "a stream": {"batch": 8, "callers": 3}}
+WORKS = {"one image": {"batch": 1, "callers": 1}, "a stream": {"batch": 8, "callers": 3}}
 LAYOUTS = {"PyTorch": "contiguous_format", "PyTorch channels-last": "channels_last"}
 
 
@@ -63,7 +63,7 @@ def main():
     options = parser.parse_args()
     if not has_parity(options.device, options.nets):
         sys.exit("The answers are wrong, so nothing is timed.")
-    print("| Work, for each picture | darkparse | Compared with | Gain |\n|---|--:|---|--:|")
+    print("| Work, for each image | darkparse | Compared with | Gain |\n|---|--:|---|--:|")
     with tempfile.TemporaryDirectory() as folder:
         material = Material(Path(folder))
         for net in options.nets:

@@ -1,4 +1,4 @@
-"""Time `check` on many pictures, and what `--report` adds to `eval`. Run `python -m tools.benchmark_review`."""
+"""Time `check` on many images, and what `--report` adds to `eval`. Run `python -m tools.benchmark_review`."""
 
 import os
 import subprocess
@@ -31,24 +31,24 @@ def main():
 
 
 @main.command()
-@click.option("--pictures", default=100_000)
-def check(pictures):
-    """Pictures of 32x24 with 7 boxes each, so that decoding hides nothing."""
+@click.option("--images", default=100_000)
+def check(images):
+    """Images of 32x24 with 7 boxes each, so that decoding hides nothing."""
     random = np.random.default_rng(0)
     with tempfile.TemporaryDirectory() as folder:
-        for number in range(pictures):
+        for number in range(images):
             cv2.imwrite(f"{folder}/{number:012}.jpg", random.integers(0, 256, (24, 32, 3), np.uint8))
             rows = np.column_stack([random.integers(80, size=7), 0.3 + 0.3 * random.random((7, 4))])
             np.savetxt(f"{folder}/{number:012}.txt", rows, "%d %.6f %.6f %.6f %.6f")
-            if number + 1 in (pictures // 4, pictures // 2, pictures):
-                print("{:,} pictures: {:.1f} s, {:.0f} MB".format(number + 1, *timed("check", folder)))
+            if number + 1 in (images // 4, images // 2, images):
+                print("{:,} images: {:.1f} s, {:.0f} MB".format(number + 1, *timed("check", folder)))
 
 
 @main.command()
-@click.option("--pictures", default=5000)
-def report(pictures):
-    """YOLO-LITE on the reference data's 100 VOC pictures, listed over and over."""
-    paths = islice(cycle(sorted(SHARED.glob("data/datasets/voc100/images/*.jpg"))), pictures)
+@click.option("--images", default=5000)
+def report(images):
+    """YOLO-LITE on the reference data's 100 VOC images, listed over and over."""
+    paths = islice(cycle(sorted(SHARED.glob("data/datasets/voc100/images/*.jpg"))), images)
     with tempfile.TemporaryDirectory() as folder:
         (listed := Path(folder, "list.txt")).write_text("\n".join(map(str, paths)))
         words = "eval", listed, "-m", SHARED / "data/models/yolo-lite-voc/yolo-lite-voc.cfg"

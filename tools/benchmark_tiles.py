@@ -1,4 +1,4 @@
-"""Compare `tile=` with supervision's InferenceSlicer on a mosaic of labelled pictures, in turns, on the same model.
+"""Compare `tile=` with supervision's InferenceSlicer on a mosaic of labelled images, in turns, on the same model.
 
 python -m tools.benchmark_tiles DATASET MODEL [--tile 600] [--rounds N] [--threads N]
 
@@ -12,9 +12,9 @@ import warnings
 import supervision
 
 import darkparse
-from darkparse.datasets.evaluation import ground_truth
 from darkparse.datasets.scoring import CONF, score
 from darkparse.detection.criteria import DEFAULT_CONF, DEFAULT_IOU, DEFAULT_OVERLAP
+from darkparse.evaluation.evaluate import ground_truth
 from darkparse.sources.images import read_image
 
 

@@ -2,7 +2,7 @@
 
     python -m tools.benchmark_training CFG DATASET [--peers torch,darknet,onnxruntime-training] [--memory ITERATIONS]
 
-darkparse's step and Darknet's include loading, augmentation, the loss and the update. PyTorch gets its pictures ready
+darkparse's step and Darknet's include loading, augmentation, the loss and the update. PyTorch gets its images ready
 and its loss free, in the quicker of its two layouts. The contenders take turns, each in a process of its own, and
 each one's median step counts.
 """
@@ -142,9 +142,9 @@ def _watch_memory(network: Network, data: TrainingData, iterations: int, threads
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cfg")
-    parser.add_argument("dataset", help="with boxes, and JPEG pictures if Darknet is a peer")
+    parser.add_argument("dataset", help="with boxes, and JPEG images if Darknet is a peer")
     parser.add_argument("--peers", type=lambda text: text.split(","), default="torch,darknet")
-    parser.add_argument("--batch", type=int, help="pictures in a step and in a pass, instead of the cfg's")
+    parser.add_argument("--batch", type=int, help="images in a step and in a pass, instead of the cfg's")
     parser.add_argument("--size", type=parse_size)
     parser.add_argument("--threads", type=int, default=available_threads())
     parser.add_argument("--steps", type=int, default=6)

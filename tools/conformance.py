@@ -27,17 +27,17 @@ def check(path, device="cpu", tuned=True):
     The plain graph is compared at every layer. Kernels merge layers, so the tuned one is compared at its outputs.
     """
     case = cases.load(path)
-    picture, (network, weights) = cases.network_input(case), model_of(case)
+    image, (network, weights) = cases.network_input(case), model_of(case)
     if len(network.layers) != len(case["layers"]):
         return f"{len(network.layers)} layers, but Darknet has {len(case['layers'])}"
     for way in ["plain", "tuned"][: 1 + tuned]:
         shown = [placed.index for placed in (network.layers if way == "plain" else network.outputs)]
         graph = build_graph(network, weights, shown)
         if way == "plain":
-            values = Session(graph, device, available_threads()).run({graph.inputs[0].name: picture})
+            values = Session(graph, device, available_threads()).run({graph.inputs[0].name: image})
         else:
             with warnings.catch_warnings(action="error"):  # as when the kernels step aside
-                values = Runner(graph, device, available_threads(), tune=True).run(picture)
+                values = Runner(graph, device, available_threads(), tune=True).run(image)
         outputs = dict(zip(shown, values, strict=True))
         if difference := layer_difference(case, network, outputs) or box_difference(case, network, outputs):
             return f"{difference} ({way})"

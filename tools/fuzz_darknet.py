@@ -107,15 +107,15 @@ def check(seed):
         network = read_network(cfg)
         case = unrecorded_case(cfg, network)
         cases.write_weights(case, path)
-        picture, weights = cases.network_input(case), read_weights(path, network)
-        expected, boxes = darknets_answers(cfg, network, path, picture)
+        image, weights = cases.network_input(case), read_weights(path, network)
+        expected, boxes = darknets_answers(cfg, network, path, image)
 
         every = [placed.index for placed in network.layers if not isinstance(placed.layer, Head)]
         graph = build_graph(network, weights, every)
-        plain = Session(graph, "cpu", 1, optimise=False).run({graph.inputs[0].name: picture})
+        plain = Session(graph, "cpu", 1, optimise=False).run({graph.inputs[0].name: image})
         shown = every if seed % 2 else every[-1:]  # kernels merge only the layers that are not shown
         runner = Runner(build_graph(network, weights, shown), "cpu", 2, tune=True)
-        tuned = runner.run(picture)
+        tuned = runner.run(image)
 
     for way, indices, outputs in [("plain", every, plain), ("tuned", shown, tuned)]:
         for index, (ours,) in zip(indices, outputs, strict=True):

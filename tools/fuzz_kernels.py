@@ -2,7 +2,7 @@
 
 python -m tools.fuzz_kernels [--first SEED] [--count 5000]
 
-Generated code checks no bounds. So the picture, each constant, the workspace and each kernel's output start or end at a
+Generated code checks no bounds. So the image, each constant, the workspace and each kernel's output start or end at a
 page that may not be touched, and start out as NaN. Vector width, threads, batch and tiles vary with the seed.
 """
 

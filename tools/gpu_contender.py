@@ -11,20 +11,20 @@ import numpy as np
 _SECONDS_A_TURN = 0.3
 
 
-def darkparse(pictures, device, model):
+def darkparse(images, device, model):
     import darkparse
 
     network = darkparse.load(model, device=device)
-    return lambda: network.forward(pictures)
+    return lambda: network.forward(images)
 
 
-def pytorch(pictures, device, cfg, precision, layout, compiled):
+def pytorch(images, device, cfg, precision, layout, compiled):
     """Batch norm folded, cuDNN's quickest plans, one CUDA graph and page-locked copies. fp32 is without TF32."""
     import torch
 
     torch.backends.cudnn.benchmark, torch.backends.cudnn.allow_tf32 = True, False
     dtype, layout = {"fp32": torch.float32, "fp16": torch.float16}[precision], getattr(torch, layout)
-    net, given = _folded(cfg, pictures.shape, device, dtype, layout), torch.from_numpy(pictures).to(device)
+    net, given = _folded(cfg, images.shape, device, dtype, layout), torch.from_numpy(images).to(device)
 
     def forward():
         return [head.float() for head in net(given.to(dtype, memory_format=layout))]
@@ -45,7 +45,7 @@ def pytorch(pictures, device, cfg, precision, layout, compiled):
         if not hasattr(own, "done"):
             own.done = torch.cuda.Event()
             own.input, *own.outputs = (torch.empty_like(x, device="cpu").pin_memory() for x in (given, *heads))
-        own.input.numpy()[:] = pictures
+        own.input.numpy()[:] = images
         with lock:
             given.copy_(own.input, non_blocking=True)
             graph.replay()
@@ -83,11 +83,11 @@ def _folded(cfg, shape, device, dtype, layout):
 
 def main(kind, size, batch, callers, **arguments):
     """Like tools/benchmark/contender.py, it takes a turn to warm up, and then one for each line of input."""
-    pictures = np.random.default_rng(0).random((batch, 3, size[1], size[0]), np.float32)
-    call = {"darkparse": darkparse, "pytorch": pytorch}[kind](pictures, **arguments)
+    images = np.random.default_rng(0).random((batch, 3, size[1], size[0]), np.float32)
+    call = {"darkparse": darkparse, "pytorch": pytorch}[kind](images, **arguments)
     mean = float(np.abs(np.concatenate([head.ravel() for head in call()])).mean())
 
-    def pictures_until(end):
+    def images_until(end):
         count = 0
         while not count or time.perf_counter() < end:
             count += len(call()[0])
@@ -96,7 +96,7 @@ def main(kind, size, batch, callers, **arguments):
     with ThreadPoolExecutor(callers) as pool:
         while True:
             start = time.perf_counter()
-            count = sum(pool.map(pictures_until, [start + _SECONDS_A_TURN] * callers))
+            count = sum(pool.map(images_until, [start + _SECONDS_A_TURN] * callers))
             print(json.dumps({"ms": 1000 * (time.perf_counter() - start) / count, "mean": mean}), flush=True)
             if not sys.stdin.readline():
                 return

@@ -1,4 +1,4 @@
-"""Parity with Darknet's detections on real pictures.
+"""Parity with Darknet's detections on real images.
 
 Every box that scores 0.3 or more on either side must have a twin: the same class, an IoU of 0.95 or more after
 clipping, and a score within 0.03.
@@ -23,10 +23,10 @@ IMAGES = SHARED / "data/images"
 def parity(name, detector_for):
     """Twins and boxes. `detector_for(rule)` maps a BGR array to rows of x1, y1, x2, y2, score, class."""
     twins = total = 0
-    for rule, pictures in json.loads((MODELS / name / "detections.json").read_text()).items():
+    for rule, images in json.loads((MODELS / name / "detections.json").read_text()).items():
         detect = detector_for(rule)
-        for picture, recorded in pictures.items():
-            image = read_image(IMAGES / picture)
+        for file_name, recorded in images.items():
+            image = read_image(IMAGES / file_name)
             sides = [np.array(rows, float).reshape(-1, 6) for rows in (recorded, detect(image))]
             for rows in sides:
                 rows[:, :4] = rows[:, :4].clip(0, image.shape[1::-1] * 2)

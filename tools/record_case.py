@@ -59,11 +59,11 @@ def unrecorded_case(cfg, network):
     return {"cfg": cfg.name, "oracle": "pjreddie", "input": list(network.input), "weights": runs}
 
 
-def darknets_answers(cfg, network, weights, picture):
+def darknets_answers(cfg, network, weights, image):
     """Every layer's output, and every box before NMS, best first."""
-    outputs, boxes = libdarknet.ask(libdarknet.layers, cfg, weights, picture), np.empty((0, 6))
+    outputs, boxes = libdarknet.ask(libdarknet.layers, cfg, weights, image), np.empty((0, 6))
     if network.heads:
-        rows = libdarknet.ask(libdarknet.detections, cfg, weights, picture, network.size, network.classes, 0)
+        rows = libdarknet.ask(libdarknet.detections, cfg, weights, image, network.size, network.classes, 0)
         boxes = rows.reshape(-1, 6)
         if isinstance(network.heads[0][0], Detection):  # these come in pixels, whatever is asked for
             boxes[:, :4] /= network.size * 2

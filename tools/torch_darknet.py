@@ -107,20 +107,20 @@ def gradients(cfg, weights, frozen, given, result):
 
 
 def tree_gradient(given, result):
-    """Minus the gradient of YOLO9000's class loss, for `logits` of [picture, node, predictor].
+    """Minus the gradient of YOLO9000's class loss, for `logits` of [image, node, predictor].
 
-    Each picture has one label, `nodes`. It is learnt by its entry of `predictors`, or where that is -1, because the
-    picture has no box, by the predictor whose `objectness` times its probability for the node is highest.
+    Each image has one label, `nodes`. It is learnt by its entry of `predictors`, or where that is -1, because the
+    image has no box, by the predictor whose `objectness` times its probability for the node is highest.
     """
     arrays = np.load(given)
     logits, parents = torch.tensor(arrays["logits"], dtype=torch.float64, requires_grad=True), arrays["parents"]
     loss = 0
-    for picture, objectness, node, chosen in zip(
+    for image, objectness, node, chosen in zip(
         logits, *map(arrays.get, ("objectness", "nodes", "predictors")), strict=True
     ):
         log_probability = 0
         while node >= 0:
-            log_probability = log_probability + picture[node] - picture[parents == parents[node]].logsumexp(0)
+            log_probability = log_probability + image[node] - image[parents == parents[node]].logsumexp(0)
             node = parents[node]
         surest = (log_probability.exp() * torch.tensor(objectness)).argmax()
         loss = loss - log_probability[surest if chosen < 0 else chosen]
@@ -129,7 +129,7 @@ def tree_gradient(given, result):
 
 
 def timed(cfg, weights, layout, threads, steps):
-    """Seconds for each step of forward, backward and SGD, on pictures that are ready and with a loss that is free."""
+    """Seconds for each step of forward, backward and SGD, on images that are ready and with a loss that is free."""
     torch.set_num_threads(int(threads))
     net = Net(cfg, weights, torch.float32)
     net.layout = getattr(torch, layout)

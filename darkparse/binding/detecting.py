@@ -75,7 +75,7 @@ def detect(
     nms: float = 0.45,
     debug: bool = False,
 ) -> list[Row]:
-    """For a picture's path: rows of name as bytes, score from 0 to 1, and centre and size, best first."""
+    """For an image's path: rows of name as bytes, score from 0 to 1, and centre and size, best first."""
     return detect_image(net, meta, image if isinstance(image, IMAGE) else load_image(image), thresh, hier_thresh, nms)
 
 

@@ -20,7 +20,7 @@ class IMAGE:
         if min(w, h) < 1 or c not in (1, 3, 4):
             raise SourceError(f"An image needs a size above 0 and 1, 3 or 4 channels, not {w}x{h}x{c}.")
         self.w, self.h, self.c = w, h, c
-        self._pixels: Pixels = np.zeros((h, w, c), np.uint8)  # as darkparse holds pictures, blue first
+        self._pixels: Pixels = np.zeros((h, w, c), np.uint8)  # as darkparse holds images, blue first
         self._floats = data
 
     def fitted(self, channels: int, size: tuple[int, int], rule: Resize) -> Plane:
@@ -48,13 +48,13 @@ def copy_image_from_bytes(image: IMAGE, data: Any) -> None:
     if values.size != image.w * image.h * image.c:
         raise SourceError(
             f"An image of {image.w}x{image.h}x{image.c} takes {image.w * image.h * image.c:,} bytes, not "
-            f"{values.size:,}. Resize the picture to the size that was given to make_image."
+            f"{values.size:,}. Resize the image to the size that was given to make_image."
         )
     image.hold(_swapped(values.reshape(image.h, image.w, image.c)))
 
 
 def load_image(path: Any, w: int = 0, h: int = 0) -> IMAGE:
-    """A picture file in colour, stretched to `w` by `h` if both are given."""
+    """An image file in colour, stretched to `w` by `h` if both are given."""
     pixels = as_pixels(os.fsdecode(path))
     image = IMAGE(pixels.shape[1], pixels.shape[0], 3)
     image.hold(pixels)

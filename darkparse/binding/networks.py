@@ -13,8 +13,8 @@ from darkparse.detection.results import Detections
 from darkparse.detection.sampling import Plane
 from darkparse.errors import ModelError, warn
 from darkparse.model import Model
-from darkparse.models.loading import load_body
-from darkparse.models.locate import files_at
+from darkparse.zoo.loading import load_body
+from darkparse.zoo.locate import files_at
 
 
 class METADATA(NamedTuple):
@@ -41,7 +41,7 @@ class NetworkHandle:
     def boxes(
         self, outputs: Sequence[Plane], size: tuple[int, int], rule: Resize, thresh: float, hier: float
     ) -> Detections:
-        """Unclipped and before NMS, in a picture of this size."""
+        """Unclipped and before NMS, in an image of this size."""
         if not self.model.network.heads:
             raise ModelError(f"{self.model.network.source} is a classifier. Use predict_image or classify.")
         criteria = Criteria((thresh,) * len(self.model.names), iou=1, hier=hier, clip=False)

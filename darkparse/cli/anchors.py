@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Find the anchors that fit a dataset's boxes.
 
-    DATASET is a folder, a .data file, a list of pictures, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
+    DATASET is a folder, a .data file, a list of images, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
 
     \b
     Example:
@@ -50,7 +50,7 @@ def command(
     else:
         _print(clusters, sweep)
     if plot:
-        from darkparse.datasets.plots import plot_clusters
+        from darkparse.evaluation.plots import plot_clusters
 
         plot_clusters(clusters, plot)
         say(f"Saved {plot}")

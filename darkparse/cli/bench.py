@@ -15,17 +15,17 @@ if TYPE_CHECKING:
 
 
 @click.command("bench")
-@click.argument("picture", required=False)
+@click.argument("image", required=False)
 @model_options
 @click.option("--seconds", type=click.FloatRange(0, 3600), default=4.0, help="About how long to measure.")
 @click.option("--conf", type=FRACTION, default=DEFAULT_CONF, help="As for detect. More boxes take longer.")
 @click.option("--tune/--no-tune", default=True, help="--no-tune times the plain graph, which a short job runs.")
 @click.option("--layers", is_flag=True, help="Show each layer's kernel and time, or why it has no kernel.")
 @click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
-def command(picture: str | None, seconds: float, conf: float, layers: bool, form: str, **options: Any) -> None:
+def command(image: str | None, seconds: float, conf: float, layers: bool, form: str, **options: Any) -> None:
     """Time a model here: each stage, latency and throughput.
 
-    Without a PICTURE it uses a generated 768x576 JPEG.
+    Without a IMAGE it uses a generated 768x576 JPEG.
 
     \b
     Example:
@@ -39,14 +39,14 @@ def command(picture: str | None, seconds: float, conf: float, layers: bool, form
     if layers:
         _print_layers(time_layers(model), form)
         return
-    timings = time_model(model, picture, seconds, conf)
+    timings = time_model(model, image, seconds, conf)
     if form == "json":
         setting = {"model": model.files.model.name, "size": model.size, "device": model.device}
         click.echo(json.dumps(setting | {"threads": model.threads} | asdict(timings)))
         return
     stages = timings.stages_ms
     times = {
-        "Read the {}x{} picture".format(*timings.picture): stages["read"],
+        "Read the {}x{} image".format(*timings.image): stages["read"],
         "Resize": stages["resize"],
         "Network": stages["network"],
         "Boxes and NMS" if model.network.heads else "Ranking": stages["results"],
@@ -55,7 +55,7 @@ def command(picture: str | None, seconds: float, conf: float, layers: bool, form
         "First result after loading": timings.first_result_ms,
     }
     rows = [(name, f"{ms:.2f}", "ms") for name, ms in times.items()]
-    rows.append(("Throughput", f"{timings.pictures_per_second:.1f}", "pictures/s"))
+    rows.append(("Throughput", f"{timings.images_per_second:.1f}", "images/s"))
     print_table(["Measure", "Value", "Unit"], rows, left=(0, 2))
 
 

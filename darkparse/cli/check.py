@@ -25,7 +25,7 @@ _SHOWN = 10  # of each kind
 def command(dataset: str, cfg: str | None, size: tuple[int, int] | None, show_all: bool, form: str) -> None:
     """Find every fault in a dataset, and count its classes.
 
-    DATASET is a folder, a .data file, a list of pictures, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
+    DATASET is a folder, a .data file, a list of images, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
     The exit status is 1 if there is a fault.
 
     \b
@@ -51,7 +51,7 @@ def _print_classes(findings: Findings) -> None:
     rows = [
         [name, *(f"{count:,}" for count in labels.values())] for name, labels in findings.classes if name not in unused
     ]
-    print_table(["class", *findings.pictures], [*rows, ["pictures", *(f"{n:,}" for n in findings.pictures.values())]])
+    print_table(["class", *findings.pictures], [*rows, ["images", *(f"{n:,}" for n in findings.pictures.values())]])
     if unused:
         click.echo(printable(f"Classes without a label ({len(unused):,}): {listed(findings.unused_classes, 20)}"))
 

@@ -19,14 +19,14 @@ from darkparse.outputs.format_choice import CLASSIFICATION_FORMATS, choose_forma
 )
 @job_options
 def command(form: str | None, **options: Any) -> None:
-    """Name what pictures show, with a classifier. It takes the same sources as detect.
+    """Name what images show, with a classifier. It takes the same sources as detect.
 
     \b
     Example:
       darkparse classify image.jpg -m darknet19.cfg
       darkparse classify photos -m darknet19.cfg --top 1 --format jsonl
     """
-    from darkparse.streaming.job import Job
+    from darkparse.jobs.job import Job
 
     form = choose_format(form, options["results"] and Path(options["results"]), CLASSIFICATION_FORMATS)
     loading = take_model_options(options)

@@ -41,9 +41,9 @@ from darkparse.cli.options import (
 )
 @click.option("--precision", type=click.Choice(["fp32", "fp16", "int8"]), default="fp32", help="The weights' type.")
 @click.option(
-    "--calibrate", type=PATH, metavar="IMAGES", multiple=True, help="Typical pictures, for int8. May be repeated."
+    "--calibrate", type=PATH, metavar="IMAGES", multiple=True, help="Typical images, for int8. May be repeated."
 )
-@click.option("--pixel-range", metavar="BLACK,WHITE", help="For deep calibration pictures, such as 0,4095, or auto.")
+@click.option("--pixel-range", metavar="BLACK,WHITE", help="For deep calibration images, such as 0,4095, or auto.")
 def command(**options: Any) -> None:
     """Convert a cfg and its weights to one ONNX file.
 

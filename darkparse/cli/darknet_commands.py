@@ -19,10 +19,10 @@ _INSTEAD: dict[tuple[str, ...], tuple[str, str]] = {
     ("detector", "calc_anchors"): ("DATA", "anchors {DATA}"),
     ("detector", "recall"): _EVAL,
     ("detector", "valid"): ("DATA CFG WEIGHTS", "detect LIST " + _MODEL + " --data {DATA} --conf 0.001 --format coco"),
-    ("classifier", "predict"): ("DATA CFG WEIGHTS PICTURE", "classify {PICTURE} " + _MODEL + " --data {DATA}"),
+    ("classifier", "predict"): ("DATA CFG WEIGHTS IMAGE", "classify {IMAGE} " + _MODEL + " --data {DATA}"),
     ("classifier", "train"): _TRAIN,
     ("classifier", "valid"): _EVAL,
-    ("detect",): ("CFG WEIGHTS PICTURE", "detect {PICTURE} " + _MODEL),
+    ("detect",): ("CFG WEIGHTS IMAGE", "detect {IMAGE} " + _MODEL),
     ("partial",): ("CFG WEIGHTS", "train YOUR.cfg YOUR.data --weights {WEIGHTS}"),
 }
 _OPTIONS = {

@@ -19,7 +19,7 @@ from darkparse.errors import UsageError
 from darkparse.outputs.format_choice import DETECTION_FORMATS
 
 if TYPE_CHECKING:
-    from darkparse.streaming.job import Job
+    from darkparse.jobs.job import Job
 
 
 @click.command("detect")
@@ -29,11 +29,9 @@ if TYPE_CHECKING:
 @click.option(
     "--line", "lines", metavar="X1,Y1,X2,Y2", multiple=True, help="Track, and count crossings. May be repeated."
 )
-@click.option(
-    "-o", "--output", type=PATH, metavar="PATH", help="Save annotated pictures and video: a file or a folder."
-)
-@click.option("--no-save", is_flag=True, help="Save no annotated picture.")
-@click.option("--crops", type=PATH, metavar="FOLDER", help="Save each box as a picture, in a folder for each class.")
+@click.option("-o", "--output", type=PATH, metavar="PATH", help="Save annotated images and video: a file or a folder.")
+@click.option("--no-save", is_flag=True, help="Save no annotated image.")
+@click.option("--crops", type=PATH, metavar="FOLDER", help="Save each box as an image, in a folder for each class.")
 @click.option("--show", is_flag=True, help="Show annotated frames in a window. Q stops.")
 @click.option("--no-labels", is_flag=True, help="Draw boxes without their labels.")
 @click.option(
@@ -50,9 +48,9 @@ if TYPE_CHECKING:
 @click.option("--coco-ids", type=PATH, metavar="FILE", help="COCO annotations, whose ids --format coco should use.")
 @click.option("--ray", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto, or local to start one.")
 def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, form: str | None, **options: Any) -> None:
-    """Find objects in pictures, videos and live streams.
+    """Find objects in images, videos and live streams.
 
-    A SOURCE is a picture, a video, a folder, a pattern in quotes, a .txt list of paths (or - for a list on standard
+    A SOURCE is an image, a video, a folder, a pattern in quotes, a .txt list of paths (or - for a list on standard
     input), a camera's number, or an RTSP or HTTP address.
 
     \b
@@ -64,13 +62,13 @@ def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, form: str 
       darkparse detect 0 --show
     """
     if options["output"] and no_save:
-        raise UsageError("-o saves pictures, and --no-save forbids it. Leave one out.")
-    from darkparse.streaming.job import Job
+        raise UsageError("-o saves images, and --no-save forbids it. Leave one out.")
+    from darkparse.jobs.job import Job
 
     loading = take_model_options(options)
     job = Job(**options, format=form or (None if options["results"] else "table"), labels=not no_labels)
-    if job.is_one_picture and job.format == "table" and not (job.output or no_save):
-        job.output = _default_picture(job)
+    if job.is_one_image and job.format == "table" and not (job.output or no_save):
+        job.output = _default_image(job)
     if job.blur and not (job.output or job.show):
         raise UsageError("--blur changes only the annotated copies, and none is saved. Add -o.")
     if job.ray:
@@ -81,11 +79,11 @@ def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, form: str 
     run_and_report(job, model)
 
 
-def _default_picture(job: Job) -> str | None:
+def _default_image(job: Job) -> str | None:
     from darkparse.outputs.places import OutputNames
 
     if not os.access(".", os.W_OK):
-        say("The current folder is read-only, so the annotated picture is not saved. Choose a place with -o.")
+        say("The current folder is read-only, so the annotated image is not saved. Choose a place with -o.")
         return None
     inputs = job.listing[0]
     return os.path.join(".", f"{OutputNames.of(inputs).name(inputs[0]).stem}.detections.jpg")  # noqa: PTH118  (may start with ~)

@@ -35,7 +35,7 @@ _shared = together(
     click.argument("cfg", type=PATH),
     click.argument("weights", type=PATH, required=False),
     click.option("-hier", type=FRACTION, default=0.5, help="Confidence needed to descend a class tree."),
-    click.option("-letter_box", is_flag=True, help="Keep each picture's aspect ratio, even if the cfg does not."),
+    click.option("-letter_box", is_flag=True, help="Keep each image's aspect ratio, even if the cfg does not."),
     click.option("-i", "card", type=int, metavar="N", help="The GPU's number. Below 0, the CPU."),
     click.option("-nogpu", is_flag=True, help="Run on the CPU."),
     _unused("-gpus"),
@@ -57,16 +57,16 @@ def command() -> None:
 
 @command.command(cls=_DarknetCommand)
 @_shared
-@click.argument("picture", type=PATH, required=False)
+@click.argument("image", type=PATH, required=False)
 @click.option("-thresh", type=FRACTION, default=0.25, help="Report boxes that score above this.")
 @click.option("-ext_output", is_flag=True, help="Print where each box is.")
 @click.option("-dont_show", is_flag=True, help="Open no window.")
 @click.option("-out", type=PATH, metavar="FILE", help="Write all boxes as JSON.")
-@click.option("-save_labels", is_flag=True, help="Write each picture's boxes to its label file.")
+@click.option("-save_labels", is_flag=True, help="Write each image's boxes to its label file.")
 @overwrite_option
 @_unused("-iou_thresh", "-points")
 def test(
-    picture: str | None,
+    image: str | None,
     thresh: float,
     hier: float,
     ext_output: bool,
@@ -76,12 +76,12 @@ def test(
     overwrite: bool,
     **options: Any,
 ) -> None:
-    """Print the objects in PICTURE, or in each path on standard input, and save predictions.jpg."""
+    """Print the objects in IMAGE, or in each path on standard input, and save predictions.jpg."""
     from darkparse.detector.testing import Flags, run_test
 
     model = _load(**options)
     flags = Flags(ext_output, dont_show, save_labels, out, overwrite)
-    if not run_test(model, model.criteria(thresh, hier=hier, clip=False), picture, flags):
+    if not run_test(model, model.criteria(thresh, hier=hier, clip=False), image, flags):
         raise SystemExit(1)
 
 
@@ -92,9 +92,9 @@ def test(
 @click.option("-thresh", type=FRACTION, default=0.25, help="The confidence at which TP, FP and FN are counted.")
 @_unused("-dont_show", "-ext_output", is_flag=True)
 def mean_average_precision(iou_thresh: float, points: int, thresh: float, hier: float, **options: Any) -> None:
-    """Print the mAP on the `valid` pictures of DATA."""
-    from darkparse.datasets.evaluation import evaluate, ground_truth
+    """Print the mAP on the `valid` images of DATA."""
     from darkparse.detector.lines import head_lines, map_lines
+    from darkparse.evaluation.evaluate import evaluate, ground_truth
 
     model = _load(**options).as_exported()
     if not model.network.heads:
@@ -120,7 +120,7 @@ def _load(data: str, cfg: str, weights: str | None, letter_box: bool, card: int 
     if card is not None and card > 0:  # counted among the visible cards, as CUDA counts them
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = str(card) if visible is None else "".join(visible.split(",")[card:][:1])
-    from darkparse.models.locate import files_at
+    from darkparse.zoo.locate import files_at
 
     files = files_at(cfg, weights)
     device = "cpu" if nogpu or (card or 0) < 0 else "auto"

@@ -17,9 +17,9 @@ from darkparse.files.guard import OutputGuard
 from darkparse.messages import counted
 
 if TYPE_CHECKING:
-    from darkparse.datasets.accuracy import Accuracy
     from darkparse.datasets.reader import Split
     from darkparse.datasets.scoring import Scores
+    from darkparse.evaluation.accuracy import Accuracy
 
 _SCORING = ("points", "conf", "iou", "hier", "match_iou", "threshold", "tile", "overlap", "overwrite")
 
@@ -60,17 +60,17 @@ def command(
     plot: Path | None,
     **choices: Any,
 ) -> None:
-    """Measure a model's accuracy on labelled pictures.
+    """Measure a model's accuracy on labelled images.
 
-    DATASET is a folder, a .data file, a list of pictures, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
+    DATASET is a folder, a .data file, a list of images, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
 
     \b
     Example:
       darkparse eval obj.data -m yolo-obj.cfg --report review
       darkparse eval obj.data -m yolo-obj.cfg --size 320,416,512,608
     """
-    from darkparse.datasets.evaluation import evaluate, ground_truth
     from darkparse.datasets.reader import read_dataset
+    from darkparse.evaluation.evaluate import evaluate, ground_truth
 
     scoring = {name: choices.pop(name) for name in _SCORING}
     if _is_given("iou") and not _is_given("match_iou"):
@@ -102,7 +102,7 @@ def command(
         _print_classes(results[0])
         click.echo(f"\nThe right class is among the first five in {results[0].top5:.2%}.")
     if plot:
-        from darkparse.datasets.plots import plot_scores
+        from darkparse.evaluation.plots import plot_scores
 
         plot_scores(results, plot)
         say(f"Saved {plot}")
@@ -113,18 +113,18 @@ def _is_given(name: str) -> bool:
 
 
 def _print_classes(result: Scores | Accuracy) -> None:
-    from darkparse.datasets.tables import table_of
+    from darkparse.evaluation.tables import table_of
 
     table = table_of(result)
     print_table(table.columns, [*table.present, table.total])
 
 
 def _print_scores(scores: Scores, is_best: bool) -> None:
-    from darkparse.datasets.tables import class_thresholds, map_name
+    from darkparse.evaluation.tables import class_thresholds, map_name
 
     _print_classes(scores)
     rule = f", from {scores.points} points," if scores.points else ""
-    click.echo(f"\n{map_name(scores)}{rule} is {scores.map50:.2%} on {counted(scores.images, 'picture')}.")
+    click.echo(f"\n{map_name(scores)}{rule} is {scores.map50:.2%} on {counted(scores.images, 'image')}.")
     if absent := [one for one in scores.classes if not one.labels]:
         alarms = sum(one.fp for one in absent)
         click.echo(
@@ -140,7 +140,7 @@ def _print_scores(scores: Scores, is_best: bool) -> None:
 
 
 def _print_sizes(results: list[Any], detector: bool) -> None:
-    from darkparse.datasets.tables import map_name, percent
+    from darkparse.evaluation.tables import map_name, percent
 
     figures = (
         {map_name(results[0]): "map50", "mAP@0.5:0.95": "map50_95"} if detector else {"top-1": "top1", "top-5": "top5"}

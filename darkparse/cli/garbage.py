@@ -1,6 +1,6 @@
 """Python searches the libraries' objects for garbage while they are imported and again at exit.
 
-It finds none, and that takes a fifth of a command on one picture.
+It finds none, and that takes a fifth of a command on one image.
 """
 
 import atexit

@@ -28,7 +28,7 @@ def command(model: str | None, weights_file: str | None, weights: str | None, si
     from darkparse.darknet.weights import read_header, read_weights
     from darkparse.detection.geometry import choose_resize
     from darkparse.graph.metadata import read_body
-    from darkparse.models.locate import locate
+    from darkparse.zoo.locate import locate
 
     files = locate(model, weights or weights_file, download=False)
     if files.converted:

@@ -13,9 +13,9 @@ from darkparse.files.interruptions import Interruptions
 from darkparse.messages import counted, format_table
 
 if TYPE_CHECKING:
+    from darkparse.jobs.job import Job, Summary
     from darkparse.model import Model
-    from darkparse.streaming.counting import Tally
-    from darkparse.streaming.job import Job, Summary
+    from darkparse.tracking.counting import Tally
 
 job_options = together(
     click.argument("sources", metavar="SOURCE...", nargs=-1, required=True),
@@ -50,13 +50,13 @@ def run_and_report(job: Job, model: Model) -> None:
 
 def _say_summary(job: Job, summary: Summary, opening: str | None) -> None:
     amounts = [
-        counted(number, unit) for number, unit in ((summary.pictures, "picture"), (summary.frames, "frame")) if number
+        counted(number, unit) for number, unit in ((summary.pictures, "image"), (summary.frames, "frame")) if number
     ]
     if amounts and summary.saved:
         say(f"Saved {' and '.join(map(str, summary.saved))}")
     if opening is not None:
         failed = f" {summary.unreadable:,} could not be read." if summary.unreadable else ""
-        say(f"{opening}{' and '.join(amounts) or '0 pictures'} in {summary.seconds:.1f} s.{failed}")
+        say(f"{opening}{' and '.join(amounts) or '0 images'} in {summary.seconds:.1f} s.{failed}")
     if job.track:
         _say_counts(summary.counts)
 

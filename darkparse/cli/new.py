@@ -20,9 +20,9 @@ names_option = click.option(
     help="What training will start from, or a model's name.  [default: the base's]",
 )
 @names_option
-@click.option("--size", type=parse_size, metavar="WxH", help="Input size.  [default: to suit the pictures]")
+@click.option("--size", type=parse_size, metavar="WxH", help="Input size.  [default: to suit the images]")
 @click.option("--iterations", type=click.IntRange(1), metavar="N", help="The schedule's length.  [default: to suit]")
-@click.option("--batch", type=click.IntRange(1), metavar="N", help="Pictures in an iteration.  [default: 16]")
+@click.option("--batch", type=click.IntRange(1), metavar="N", help="Images in an iteration.  [default: 16]")
 @click.option("-k", type=click.IntRange(1, 100), metavar="N", help="Cluster N anchors, even for a trained head.")
 @overwrite_option
 def command(**options: Any) -> None:

@@ -66,10 +66,10 @@ names_options = together(
 resize_option = click.option(
     "--resize",
     type=click.Choice(["stretch", "letterbox", "crop"]),
-    help="How a picture is fitted to the input.  [default: as the cfg says]",
+    help="How an image is fitted to the input.  [default: as the cfg says]",
 )
 tile_options = together(
-    click.option("--tile", type=parse_size, metavar="WxH", help="Search large pictures in pieces of this many pixels."),
+    click.option("--tile", type=parse_size, metavar="WxH", help="Search large images in pieces of this many pixels."),
     click.option(
         "--overlap",
         type=click.FloatRange(0, MAX_OVERLAP),
@@ -111,7 +111,7 @@ model_option = click.option(
 pixel_range_option = click.option(
     "--pixel-range",
     metavar="BLACK,WHITE",
-    help="The values of black and white in deep pictures, such as 0,4095, or auto.",
+    help="The values of black and white in deep images, such as 0,4095, or auto.",
 )
 model_options = together(
     model_option, weights_option, names_options, size_option, resize_option, pixel_range_option, device_options

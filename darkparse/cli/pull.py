@@ -15,7 +15,7 @@ def command(names: tuple[str, ...]) -> None:
       darkparse pull
       darkparse pull yolov2
     """
-    from darkparse.models.zoo import MODELS
+    from darkparse.zoo.official import MODELS
 
     if not names:
         weights = {name: model.weights for name, model in MODELS.items()}

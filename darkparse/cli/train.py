@@ -19,9 +19,9 @@ _SHARE = click.FloatRange(0, 1, min_open=True, max_open=True)
 @names_option
 @click.option("-o", "--output", type=PATH, metavar="DIR", help="The folder for the results.  [default: runs/STEM]")
 @click.option("--iterations", type=click.IntRange(1), metavar="N", help="Stop after N.  [default: max_batches]")
-@click.option("--valid", type=_SHARE, metavar="SHARE", help="Hold out this share of the pictures to validate on.")
+@click.option("--valid", type=_SHARE, metavar="SHARE", help="Hold out this share of the images to validate on.")
 @click.option("--patience", type=click.IntRange(0), metavar="N", help="Stop after N validations that are no better.")
-@click.option("--pixel-range", metavar="BLACK,WHITE", help="The values of black and white in deep pictures, or auto.")
+@click.option("--pixel-range", metavar="BLACK,WHITE", help="The values of black and white in deep images, or auto.")
 @click.option("--freeze", type=click.IntRange(0), metavar="N", help="Hold the first N layers still.")
 @click.option("--seed", type=click.IntRange(0), metavar="N", help="The same seed gives the same weights.  [default: 0]")
 @click.option("--resume", is_flag=True, help="Continue the run in the output folder, or else Darknet's in --weights.")
@@ -39,7 +39,7 @@ def command(**options: Any) -> None:
       darkparse new yolov2-tiny --data cells/ -o cells.cfg
       darkparse train cells.cfg cells/ --weights yolov2-tiny
     """
-    from darkparse.datasets.tables import brief_table_of
+    from darkparse.evaluation.tables import brief_table_of
     from darkparse.training.loop import train
 
     if scores := train(**options).scores:

@@ -48,7 +48,7 @@ class Net:
 
 @dataclass(frozen=True)
 class PlacedLayer:
-    """A layer at its place in a network. Source -1 is the picture, and `owner` stores the layer's parameters."""
+    """A layer at its place in a network. Source -1 is the image, and `owner` stores the layer's parameters."""
 
     index: int
     layer: Layer
@@ -175,13 +175,13 @@ class Network:
         return self.size
 
 
-def place(layers: Sequence[tuple[Layer, Section]], picture: Shape) -> tuple[PlacedLayer, ...]:
+def place(layers: Sequence[tuple[Layer, Section]], image: Shape) -> tuple[PlacedLayer, ...]:
     """Work out every layer's sources and shape. Nothing is allocated, so an absurd cfg is refused at once."""
     placed: list[PlacedLayer] = []
     parameters = 0
     for layer, section in layers:
         try:
-            placed.append(_place(layer, section, placed, picture))
+            placed.append(_place(layer, section, placed, image))
         except Misfit as misfit:
             raise section.error(str(misfit), misfit.key) from None
         parameters += placed[-1].parameter_count
@@ -193,11 +193,11 @@ def place(layers: Sequence[tuple[Layer, Section]], picture: Shape) -> tuple[Plac
     return tuple(placed)
 
 
-def _place(layer: Layer, section: Section, earlier: list[PlacedLayer], picture: Shape) -> PlacedLayer:
+def _place(layer: Layer, section: Section, earlier: list[PlacedLayer], image: Shape) -> PlacedLayer:
     index, references = len(earlier), layer.references()
     key = "from" if "from" in section.entries else "layers"
     sources = (-1,) if (index, references) == (0, (-1,)) else tuple(_absolute(to, index, key) for to in references)
-    inputs = tuple(earlier[source].shape if source >= 0 else picture for source in sources)
+    inputs = tuple(earlier[source].shape if source >= 0 else image for source in sources)
     if head := next((earlier[at] for at in sources if at >= 0 and isinstance(earlier[at].layer, Head)), None):
         raise Misfit(f"[{section.name}] reads {head}, a head. Add a [route] to the layer that it should read.", key)
     shape = layer.output_shape(*inputs)

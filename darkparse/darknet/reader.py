@@ -109,16 +109,16 @@ def _kind(section: Section) -> type[Layer]:
 def _build(text: str, sections: list[Section], kinds: list[type[Layer]], *, as_darknet: bool = False) -> Network:
     first = sections[0]
     net = first.read(Net, as_darknet=as_darknet)
-    picture = Shape(net.channels, net.height, net.width)
-    for key, value in picture._asdict().items():
+    image = Shape(net.channels, net.height, net.width)
+    for key, value in image._asdict().items():
         if not value:
             raise first.error(f"[net] needs {key}=, above 0. Add the value that the model was trained with.", key)
-    if picture.size > MAX_TENSOR_VALUES:
-        raise first.error(f"an input of {picture} is over the limit of {MAX_TENSOR_VALUES:,} values.", "width")
+    if image.size > MAX_TENSOR_VALUES:
+        raise first.error(f"an input of {image} is over the limit of {MAX_TENSOR_VALUES:,} values.", "width")
     layers = [
         (section.read(kind, as_darknet=as_darknet), section) for kind, section in zip(kinds, sections[1:], strict=True)
     ]
-    network = Network(text, first, picture, net.letter_box, place(layers, picture))
+    network = Network(text, first, image, net.letter_box, place(layers, image))
     for head, placed in network.heads:
         # Darknet makes up the anchors that are missing.
         if isinstance(head, AnchoredHead) and not as_darknet and len(head.anchors) < 2 * head.anchors_needed:

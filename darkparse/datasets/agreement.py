@@ -1,4 +1,4 @@
-"""Whether two files that label one picture say the same. Many datasets keep an original beside its conversion."""
+"""Whether two files that label one image say the same. Many datasets keep an original beside its conversion."""
 
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -24,7 +24,7 @@ class Version(NamedTuple):
 
 
 def differing(first: Version, second: Version, numbers: Sequence[int], sizes: Indices) -> Iterator[int]:
-    """Those of these pictures where a box has no twin. A conversion may omit difficult boxes and unlisted classes."""
+    """Those of these images where a box has no twin. A conversion may omit difficult boxes and unlisted classes."""
     known = first.listed or second.listed
     sides = []
     for version in (first, second):

@@ -19,7 +19,7 @@ from darkparse.files.paths import StrPath
 SWEEP_UP_TO = 15
 
 _YOLOV2_SIZE, _YOLOV2_STRIDE, _YOLOV2_ANCHORS = 416, 32, 5
-# Faster R-CNN: three areas at three aspect ratios, in a picture whose shorter side is 600 pixels.
+# Faster R-CNN: three areas at three aspect ratios, in an image whose shorter side is 600 pixels.
 _FASTER_RCNN = np.array([(side * ratio**0.5, side / ratio**0.5) for side in (128, 256, 512) for ratio in (0.5, 1, 2)])
 _FASTER_RCNN_SIDE = 600
 

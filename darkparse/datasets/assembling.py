@@ -11,16 +11,16 @@ from darkparse.datasets.classes import ClassList, renumber
 from darkparse.datasets.faults import FaultError, FaultKind, Place
 from darkparse.datasets.forms import darknet_text
 from darkparse.datasets.forms.gathering import CROWD, DIFFICULT, PLAIN, Gathered
+from darkparse.datasets.images import Image
 from darkparse.datasets.labels import Doubles, Flags, Indices, Labels, from_corners
-from darkparse.datasets.pictures import Picture
 
-_SLACK = 0.01  # how far rounding may put a centre outside its picture
-_LARGEST = 1.5  # a box may stick out of its picture, but beyond this it is in another unit
+_SLACK = 0.01  # how far rounding may put a centre outside its image
+_LARGEST = 1.5  # a box may stick out of its image, but beyond this it is in another unit
 _SAME_SHAPE = 0.01
 
 
 class Rows(NamedTuple):
-    """Sound labels by picture, in fractions of it. A class below 0 is a name, as in `Gathered.add_corners`."""
+    """Sound labels by image, in fractions of it. A class below 0 is a name, as in `Gathered.add_corners`."""
 
     image_id: Indices
     at: Indices
@@ -34,20 +34,20 @@ class Rows(NamedTuple):
 
 
 class Reading(NamedTuple):
-    """`place` tells where a row of `labels` is written. `sizes` are the pictures' own, and 0 where unreadable."""
+    """`place` tells where a row of `labels` is written. `sizes` are the images' own, and 0 where unreadable."""
 
     labels: Labels
     place: Callable[[int], Place]
     sizes: Indices
 
 
-def sound_rows(gathered: Gathered, pictures: Sequence[Picture], sizes: Indices, *, boxless: bool = False) -> Rows:
+def sound_rows(gathered: Gathered, images: Sequence[Image], sizes: Indices, *, boxless: bool = False) -> Rows:
     """Each fault is noted, and its row left out. With `boxless`, a row at 0, 0 names a class but no box."""
     text = _from_fractions(gathered)
     without_box = (text.box[:, :2] == 0).all(1) & boxless
     text.box[without_box], text.standing[without_box] = 0, DIFFICULT
     text = _usable(text, gathered, exempt=without_box)
-    pixels = _usable(_from_pixels(gathered, _sizes_to_go_by(gathered, pictures, sizes)), gathered)
+    pixels = _usable(_from_pixels(gathered, _sizes_to_go_by(gathered, images, sizes)), gathered)
     if not len(pixels.box):
         return text
     order = np.argsort(np.append(text.image_id, pixels.image_id), kind="stable")
@@ -57,7 +57,7 @@ def sound_rows(gathered: Gathered, pictures: Sequence[Picture], sizes: Indices, 
 def assemble(
     gathered: Gathered,
     rows: Rows,
-    pictures: Sequence[Picture],
+    images: Sequence[Image],
     sizes: Indices,
     own: ClassList | None,
     wanted: Sequence[str] | None,
@@ -76,8 +76,8 @@ def assemble(
         faults.add_rows(FaultKind.UNKNOWN_CLASS, class_id == LEFT_OUT, place, problem, "Correct it or add it.")
     class_id, class_names = renumber(class_id, own, wanted, place, faults)
     rows = rows._replace(class_id=class_id).take(class_id != LEFT_OUT)
-    images, flags = tuple(picture.path for picture in pictures), (rows.standing != PLAIN, rows.standing == CROWD)
-    labels = Labels(images, class_names, rows.image_id, rows.class_id, rows.box, *flags, rows.area)
+    paths, flags = tuple(image.path for image in images), (rows.standing != PLAIN, rows.standing == CROWD)
+    labels = Labels(paths, class_names, rows.image_id, rows.class_id, rows.box, *flags, rows.area)
     return Reading(labels, _places(gathered, rows), sizes)
 
 
@@ -88,7 +88,7 @@ def _places(gathered: Gathered, rows: Rows) -> Callable[[int], Place]:
 
 def _from_fractions(gathered: Gathered) -> Rows:
     table = np.frombuffer(gathered.in_fractions).reshape(-1, 5)
-    image_id, lines = (np.frombuffer(ints, np.int64) for ints in (gathered.fraction_pictures, gathered.fraction_lines))
+    image_id, lines = (np.frombuffer(ints, np.int64) for ints in (gathered.fraction_images, gathered.fraction_lines))
     darknet_text.check_outlines(gathered)
     sound = darknet_text.check_rows(table, lambda row: gathered.locate(image_id[row], int(lines[row])), gathered.faults)
     box, class_id = table[sound, 1:], table[sound, 0].astype(np.int64)
@@ -109,23 +109,23 @@ def _from_pixels(gathered: Gathered, sizes: Doubles) -> Rows:
     return rows.take(~fractions & (size > 0).all(1))
 
 
-def _sizes_to_go_by(gathered: Gathered, pictures: Sequence[Picture], actual: Indices) -> Doubles:
-    """Boxes in pixels belong to the size that their file states, which must have the picture's shape."""
+def _sizes_to_go_by(gathered: Gathered, images: Sequence[Image], actual: Indices) -> Doubles:
+    """Boxes in pixels belong to the size that their file states, which must have the image's shape."""
     sizes = actual.astype(np.float64)
-    for picture, (width, height, line) in gathered.sizes.items():
-        own_width, own_height = actual[picture].tolist()
-        sizes[picture] = width, height
+    for image, (width, height, line) in gathered.sizes.items():
+        own_width, own_height = actual[image].tolist()
+        sizes[image] = width, height
         if not own_width or (width, height) == (own_width, own_height):
             continue
-        place = gathered.locate(picture, line) if line else pictures[picture].place
+        place = gathered.locate(image, line) if line else images[image].place
         problem = (
-            f"this gives a size of {width:g}x{height:g}, but {pictures[picture].path.name} is {own_width}x{own_height}"
+            f"this gives a size of {width:g}x{height:g}, but {images[image].path.name} is {own_width}x{own_height}"
         )
         if (width, height) == (own_height, own_width):
             remedy = "It was probably labelled without its EXIF rotation. Remove that tag, or label it again upright."
             gathered.faults.add(FaultKind.WRONG_SIZE, place, f"{problem} when upright", remedy)
         elif abs(width * own_height / (height * own_width) - 1) > _SAME_SHAPE:
-            gathered.faults.add(FaultKind.WRONG_SIZE, place, problem, "Correct the size and the boxes, or the picture.")
+            gathered.faults.add(FaultKind.WRONG_SIZE, place, problem, "Correct the size and the boxes, or the image.")
         else:
             gathered.faults.add(FaultKind.RESIZED_PICTURE, place, f"{problem}, so its boxes are scaled to fit")
     return sizes
@@ -138,7 +138,7 @@ def _usable(rows: Rows, gathered: Gathered, exempt: Flags | np.bool_ = np.False_
     checks = (
         (FaultKind.BAD_BOX, ~np.isfinite(box), "has a value that is no finite number", "Correct it."),
         (FaultKind.BAD_BOX, size < 0, "has a negative width or height", "Correct it."),
-        (FaultKind.BAD_BOX, outside, "lies outside its picture", "Check its unit and the picture's size."),
+        (FaultKind.BAD_BOX, outside, "lies outside its image", "Check its unit and the image's size."),
         (FaultKind.NO_AREA, size == 0, "has no area, so it is left out", ""),
     )
     usable = np.ones(len(box), bool)

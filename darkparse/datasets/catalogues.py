@@ -1,4 +1,4 @@
-"""Files that hold the labels of many pictures: COCO's JSON, CVAT's XML and TensorFlow's CSV."""
+"""Files that hold the labels of many images: COCO's JSON, CVAT's XML and TensorFlow's CSV."""
 
 import re
 from collections import defaultdict
@@ -17,12 +17,12 @@ from darkparse.datasets.forms.recognising import (
     form_of,
     unread_form,
 )
-from darkparse.datasets.pictures import Picture, pictures_mentioned
+from darkparse.datasets.images import Image, images_mentioned
 from darkparse.errors import DatasetError
 from darkparse.files.reading import read_text
 from darkparse.sources.mentions import IMAGE_FOLDERS, FolderContents, above
 
-_FEW = 20  # more files of a kind in one folder are each a picture's own
+_FEW = 20  # more files of a kind in one folder are each an image's own
 
 
 def is_catalogue(path: Path) -> bool:
@@ -30,7 +30,7 @@ def is_catalogue(path: Path) -> bool:
 
 
 def catalogues_in(folder: Path) -> list[Path]:
-    """Those among a folder's pictures or in its annotations/, and for a folder called images, those beside it."""
+    """Those among a folder's images or in its annotations/, and for a folder called images, those beside it."""
     if roboflows := sorted(folder.glob("[!.]*.coco.json")):
         return roboflows
     groups = _label_files_near(folder, ("annotations",))
@@ -55,18 +55,18 @@ def read_catalogue(path: Path, faults: Faults, subset: str | None = None) -> Cat
     if form not in READ_FORMS:
         raise unread_form(path, form)
     if form not in CATALOGUE_FORMS.values():
-        raise DatasetError(f"{path} is not a dataset, but one picture's labels in {form}. Give the pictures' folder.")
+        raise DatasetError(f"{path} is not a dataset, but one image's labels in {form}. Give the images' folder.")
     if form == CVAT:
         return cvat.read(text, path, faults, subset)
     return coco.read(text, path, faults) if form == COCO else tensorflow_csv.read(text, path, faults)
 
 
-def pictures_of(catalogue: Catalogue, path: Path, faults: Faults) -> list[Picture]:
-    """A word of the file's name may be the pictures' folder: instances_val2017.json is about val2017/."""
+def images_of(catalogue: Catalogue, path: Path, faults: Faults) -> list[Image]:
+    """A word of the file's name may be the images' folder: instances_val2017.json is about val2017/."""
     words = re.split(r"[_.]", path.stem)[::-1]
     below = [*(sub for word in words if word for sub in (word, f"images/{word}")), "data", ""]
     homes = [base / sub for base in (path.parent, above(path.parent)) for sub in below]
-    return pictures_mentioned(catalogue.mentions, [*homes, Path()], faults)
+    return images_mentioned(catalogue.mentions, [*homes, Path()], faults)
 
 
 def _label_files_near(folder: Path, subfolders: tuple[str, ...]) -> Iterator[list[Path]]:

@@ -19,7 +19,7 @@ from darkparse.datasets.contents import WHOLE, Split
 from darkparse.datasets.duplicates import repeats
 from darkparse.datasets.faults import Fault, FaultKind, Faults, Place
 from darkparse.datasets.fit import check_fit, network_of
-from darkparse.datasets.label_files import without_picture
+from darkparse.datasets.label_files import without_image
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, read_dataset
 from darkparse.errors import logger
@@ -74,7 +74,7 @@ class Findings:
 def check_dataset(
     dataset: StrPath | Dataset, cfg: StrPath | Network | None = None, *, size: Size | None = None
 ) -> Findings:
-    """Read every label and decode every picture of every split. With a `cfg`, also see whether it can learn them."""
+    """Read every label and decode every image of every split. With a `cfg`, also see whether it can learn them."""
     dataset = read_dataset(dataset)
     network = None if cfg is None else network_of(cfg).resized(size)
     faults = Faults()
@@ -84,8 +84,8 @@ def check_dataset(
             found[name] = _check_split(dataset, "train" if name == WHOLE else name, network, faults)  # type: ignore[arg-type]
     images = {name: labels.images for name, labels in found.items()}
     _check_repeats(images, faults)
-    for path in without_picture([path for one in found.values() if isinstance(one, Labels) for path in one.images]):
-        faults.add(FaultKind.LABELS_WITHOUT_PICTURE, Place(path), "no picture has this name", "Restore or rename it.")
+    for path in without_image([path for one in found.values() if isinstance(one, Labels) for path in one.images]):
+        faults.add(FaultKind.LABELS_WITHOUT_PICTURE, Place(path), "no image has this name", "Restore or rename it.")
     classes = _class_counts(found)
     if network and classes:
         _check_class_count([name for name, _ in classes], network, dataset.source, faults)
@@ -99,13 +99,13 @@ def _check_split(dataset: Dataset, split: Split, network: Network | None, faults
         wanted = numbered(network.classes) if network and not dataset.has_classes(split) else None
         return dataset.read_classes(split, wanted, faults, decode=True)
     if not is_labelled:
-        logger.info("If these pictures are for a classifier, give its --cfg.")
+        logger.info("If these images are for a classifier, give its --cfg.")
     stopping = faults.stopping
     reading = dataset.read_boxes(split, None, faults, decode=True, boxless=bool(network and network.tree))
     labels = reading.labels
     if not len(labels.box) and faults.stopping == stopping:  # else a fault is why
         place = Place(labels.images[0].parent)
-        faults.add(FaultKind.NO_LABELS, place, "no picture here has a box", "Check the label files.")
+        faults.add(FaultKind.NO_LABELS, place, "no image here has a box", "Check the label files.")
     _check_twin_boxes(reading, faults)
     if not network:
         return labels
@@ -121,7 +121,7 @@ def _check_twin_boxes(reading: Reading, faults: Faults) -> None:
     columns = labels.image_id, labels.class_id, *labels.box.T
     order, twin = np.lexsort(columns), np.zeros(len(labels.box), bool)
     twin[order[1:]] = np.all([np.diff(column[order]) == 0 for column in columns], 0)
-    problem = "this box is in the picture's labels already"
+    problem = "this box is in the image's labels already"
     faults.add_rows(
         FaultKind.DUPLICATE_BOX, twin, reading.place, problem, "Remove it: one of the two is always a miss."
     )
@@ -134,11 +134,11 @@ def _check_repeats(images: dict[str, tuple[Path, ...]], faults: Faults) -> None:
         own, other = (splits[bisect_right(ends, number)] for number in (later, earlier))
         is_same = paths[later] == paths[earlier]
         if own == other:
-            problem = "this picture is listed twice" if is_same else f"this picture is a copy of {paths[earlier]}"
+            problem = "this image is listed twice" if is_same else f"this image is a copy of {paths[earlier]}"
             faults.add(FaultKind.DUPLICATE_PICTURE, Place(paths[later]), problem, "Remove one, or it counts twice.")
         else:
             problem = (
-                f"this picture is in the {own} split and also{'' if is_same else f', as {paths[earlier]},'} in {other}"
+                f"this image is in the {own} split and also{'' if is_same else f', as {paths[earlier]},'} in {other}"
             )
             remedy = "Remove it from one: a model scores too well on what it has trained on."
             faults.add(FaultKind.IN_TWO_SPLITS, Place(paths[later]), problem, remedy)

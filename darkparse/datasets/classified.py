@@ -1,4 +1,4 @@
-"""The classes of a classifier's pictures, which their paths give."""
+"""The classes of a classifier's images, which their paths give."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -10,35 +10,35 @@ import numpy as np
 from darkparse.darknet.name_matching import LEFT_OUT, numbering
 from darkparse.datasets.classes import NAMES_SHOWN, ClassList, renumber
 from darkparse.datasets.faults import FaultError, FaultKind, Faults
+from darkparse.datasets.images import Image
 from darkparse.datasets.labels import Classified
-from darkparse.datasets.pictures import Picture
 from darkparse.messages import listed
 
 
 def read_classes(
-    pictures: Sequence[Picture], own: ClassList | None, wanted: Sequence[str] | None, faults: Faults
+    images: Sequence[Image], own: ClassList | None, wanted: Sequence[str] | None, faults: Faults
 ) -> Classified:
-    """A picture's class is its folder's name, or else the one class name in its file name."""
-    folders = [picture.path.absolute().parent.name for picture in pictures]
+    """An image's class is its folder's name, or else the one class name in its file name."""
+    folders = [image.path.absolute().parent.name for image in images]
     if own is None and (wanted is None or len(set(folders)) > 1):
         if len(set(folders)) == 1:
-            raise FaultError(pictures[0].place, "all pictures are in one folder", "Give each class its own.")
-        own = ClassList(tuple(sorted(set(folders))), str(pictures[0].path.absolute().parent.parent), ordered=False)
+            raise FaultError(images[0].place, "all images are in one folder", "Give each class its own.")
+        own = ClassList(tuple(sorted(set(folders))), str(images[0].path.absolute().parent.parent), ordered=False)
     if own and own.tags and own.tags == tuple(wanted or ()):
         own = own._replace(names=own.tags)
     tags = (own.tags or own.names) if own else tuple(wanted or ())
     number_of = cache(numbering(tags))
     numbers = []
-    for picture, folder in zip(pictures, folders, strict=True):
-        found = [number_of(folder)] if number_of(folder) != LEFT_OUT else _named_in(picture.path, tags, number_of)
-        if len(found) != 1 and picture.exists:
+    for image, folder in zip(images, folders, strict=True):
+        found = [number_of(folder)] if number_of(folder) != LEFT_OUT else _named_in(image.path, tags, number_of)
+        if len(found) != 1 and image.exists:
             named = f"several classes ({listed([tags[at] for at in found], NAMES_SHOWN)})" if found else "no class"
             remedy = "Put it in a folder named after its class."
-            faults.add(FaultKind.UNKNOWN_CLASS, picture.place, f"this picture's path names {named}", remedy)
+            faults.add(FaultKind.UNKNOWN_CLASS, image.place, f"this image's path names {named}", remedy)
         numbers.append(found[0] if len(found) == 1 else LEFT_OUT)
-    class_id, names = renumber(np.array(numbers, np.int64), own, wanted, lambda row: pictures[row].place, faults)
+    class_id, names = renumber(np.array(numbers, np.int64), own, wanted, lambda row: images[row].place, faults)
     kept = np.flatnonzero(class_id != LEFT_OUT)
-    return Classified(tuple(pictures[row].path for row in kept.tolist()), names, class_id[kept])
+    return Classified(tuple(images[row].path for row in kept.tolist()), names, class_id[kept])
 
 
 def _named_in(path: Path, names: Sequence[str], number_of: Callable[[str], int]) -> list[int]:

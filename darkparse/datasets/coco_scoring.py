@@ -1,4 +1,4 @@
-"""COCO's twelve figures, by the rules of pycocotools, with every picture and threshold matched at once."""
+"""COCO's twelve figures, by the rules of pycocotools, with every image and threshold matched at once."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from darkparse.datasets.matching import Matches, precision_at, rank_within, run_
 _THRESHOLDS = np.linspace(0.5, 0.95, 10)
 _RECALLS = np.linspace(0, 1, 101)
 _AREAS = np.array([[0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10]])  # all, small, medium, large
-_MOST = 100  # detections that count in one picture and class
+_MOST = 100  # detections that count in one image and class
 
 
 class CocoScores(NamedTuple):

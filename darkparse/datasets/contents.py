@@ -41,7 +41,7 @@ class Part(NamedTuple):
         return cls(str(path), Place(path), subset=subset)
 
     def found(self) -> Path | None:
-        # Cut down to its last word, valid/images would match the pictures of any split.
+        # Cut down to its last word, valid/images would match the images of any split.
         generic = Path(self.mention.replace("\\", "/")).name.lower() in IMAGE_FOLDERS
         return next(filter(os.path.exists, places(self.mention, self.roots, keep=1 + generic)), None)
 
@@ -87,7 +87,7 @@ def from_data(path: Path) -> Contents:
     except CfgError as problem:
         raise DatasetError(str(problem)) from None
     if not splits:
-        raise DatasetError(f"{path}:1: there is no train= or valid= line. Add one that names a list of pictures.")
+        raise DatasetError(f"{path}:1: there is no train= or valid= line. Add one that names a list of images.")
     unread = None
     if "difficult" in data.entries:
         unread = f"{data.place('difficult')}: difficult= is not read. Remove it, and use VOC's XML, which marks them."
@@ -134,7 +134,7 @@ def from_folder(folder: Path) -> Contents:
 
 
 def from_file(path: Path) -> Contents:
-    """A list of pictures or a catalogue."""
+    """A list of images or a catalogue."""
     classes = None if path.suffix.lower() == ".json" else classes_near(path.parent)
     return Contents(path, _subsets(path) or {WHOLE: [Part.at(path)]}, classes)
 

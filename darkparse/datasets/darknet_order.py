@@ -1,4 +1,4 @@
-"""The order in which Darknet lists a picture's detections, on which the TP and FP of its `detector map` depend.
+"""The order in which Darknet lists an image's detections, on which the TP and FP of its `detector map` depend.
 
 Its mAP gives a label to the most confident detection. Its counts give it to the first in the list, even if that one is
 below the threshold, and then call a confident one a false alarm.
@@ -12,7 +12,7 @@ from darkparse.detection.results import Detections
 
 
 def listed_as_darknet(candidates: Detections, size: tuple[int, int], head: Head, iou: float) -> Detections:
-    """What NMS keeps of a picture's candidates. Darknet's sorts the boxes by each class in turn, so the last leads."""
+    """What NMS keeps of an image's candidates. Darknet's sorts the boxes by each class in turn, so the last leads."""
     if not len(candidates):
         return candidates
     box = np.unique(candidates.xyxy, axis=0, return_inverse=True)[1].ravel()

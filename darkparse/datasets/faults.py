@@ -23,25 +23,25 @@ class FaultKind(Enum):
     """A heading, and whether the fault stops `eval`, `anchors`, `new` and `train`."""
 
     UNREADABLE_SPLIT = "Splits that cannot be read", True
-    MISSING_PICTURE = "Missing pictures", True
-    UNREADABLE_PICTURE = "Pictures that cannot be decoded", True
+    MISSING_PICTURE = "Missing images", True
+    UNREADABLE_PICTURE = "Images that cannot be decoded", True
     UNREADABLE_LABELS = "Label files that cannot be read", True
     NO_LABELS = "Splits without labels", True
     BAD_ROW = "Labels that cannot be read", True
     WRONG_UNIT = "Boxes in the wrong unit or form", True
     BAD_BOX = "Boxes that cannot be meant", True
     UNKNOWN_CLASS = "Unknown classes", True
-    WRONG_SIZE = "Sizes that disagree with the picture", True
-    TWO_LABEL_FILES = "Pictures with two label files that differ", True
-    RESIZED_PICTURE = "Pictures that were resized after labelling", False
-    DRAWN_PICTURE = "Pictures that darkparse has drawn boxes on", False
-    NO_LABEL_FILE = "Pictures without a label file", False
-    SHARED_LABEL_FILE = "Pictures that share a label file", False
+    WRONG_SIZE = "Sizes that disagree with the image", True
+    TWO_LABEL_FILES = "Images with two label files that differ", True
+    RESIZED_PICTURE = "Images that were resized after labelling", False
+    DRAWN_PICTURE = "Images that darkparse has drawn boxes on", False
+    NO_LABEL_FILE = "Images without a label file", False
+    SHARED_LABEL_FILE = "Images that share a label file", False
     NO_AREA = "Labels without an area", False
-    LABELS_WITHOUT_PICTURE = "Label files without a picture", False
+    LABELS_WITHOUT_PICTURE = "Label files without an image", False
     DUPLICATE_BOX = "Boxes that are labelled twice", False
-    DUPLICATE_PICTURE = "Duplicate pictures", False
-    IN_TWO_SPLITS = "Pictures in two splits", False
+    DUPLICATE_PICTURE = "Duplicate images", False
+    IN_TWO_SPLITS = "Images in two splits", False
     CLASS_COUNT = "Class counts that differ from the cfg's", False
     TOO_SMALL = "Boxes too small for the input", False
     NO_HEAD = "Boxes that no head learns", False
@@ -93,7 +93,7 @@ class Faults:
         self._listed: dict[FaultKind, dict[Fault, None]] = defaultdict(dict)
 
     def add(self, kind: FaultKind, place: Place, problem: str, remedy: str = "") -> None:
-        """A fault that is met again, as in a picture that two splits share, counts once."""
+        """A fault that is met again, as in an image that two splits share, counts once."""
         fault, listed = Fault(kind, place, problem, remedy), self._listed[kind]
         if fault not in listed:
             self.counts[kind] += 1

@@ -24,18 +24,18 @@ def network_of(model: StrPath | Network) -> Network:
     if isinstance(model, Network):
         return model
     from darkparse.graph.metadata import read_body  # protobuf is slow to load, and only a cfg calls for it
-    from darkparse.models.locate import locate
+    from darkparse.zoo.locate import locate
 
     files = locate(model, download=False)
     return read_body(files.model)[0].network if files.converted else read_network(files.model)
 
 
 def sizes_in_input(labels: Labels, size: tuple[int, int], resize: str | None, sizes: Indices | None = None) -> Doubles:
-    """[n, 2] widths and heights of the boxes, in pixels of an input of `size`. `sizes` are those of the pictures."""
+    """[n, 2] widths and heights of the boxes, in pixels of an input of `size`. `sizes` are those of the images."""
     if resize != "letterbox":
         return labels.box[:, 2:] * np.array(size, np.float64)
-    pictures = map(image_size, labels.images) if sizes is None else sizes.tolist()
-    scaled = [Placement.of((w, h), size, "letterbox").scaled if w else size for w, h in pictures]
+    images = map(image_size, labels.images) if sizes is None else sizes.tolist()
+    scaled = [Placement.of((w, h), size, "letterbox").scaled if w else size for w, h in images]
     return np.asarray(labels.box[:, 2:] * np.array(scaled, np.float64).reshape(-1, 2)[labels.image_id])
 
 
@@ -49,7 +49,7 @@ def check_fit(
         return f"this box is {pixels[row, 0]:.1f}x{pixels[row, 1]:.1f} pixels of the {width}x{height} input"
 
     small = (pixels < LEAST_PIXELS).any(1) & ~labels.ignored
-    remedy = "Use a larger input, or cut the pictures into tiles."
+    remedy = "Use a larger input, or cut the images into tiles."
     faults.add_rows(FaultKind.TOO_SMALL, small, place, lambda row: f"{described(row)}, too small to learn", remedy)
     faults.add_rows(
         FaultKind.NO_HEAD,

@@ -1,4 +1,4 @@
-"""What a dataset says about its pictures, whichever form it was kept in."""
+"""What a dataset says about its images, whichever form it was kept in."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Flags = NDArray[np.bool_]
 
 
 class Sample(NamedTuple):
-    """One picture's rows of `Labels`."""
+    """One image's rows of `Labels`."""
 
     image: Path
     class_id: Indices
@@ -24,10 +24,10 @@ class Sample(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Labels:
-    """Parallel arrays with a row for each box, in the order of the pictures.
+    """Parallel arrays with a row for each box, in the order of the images.
 
-    `box` holds centre x, centre y, width and height as fractions of the picture. `ignored` marks VOC's difficult boxes
-    and COCO's crowds, and `crowd` the crowds alone. `area` is the fraction of the picture that the object covers.
+    `box` holds centre x, centre y, width and height as fractions of the image. `ignored` marks VOC's difficult boxes
+    and COCO's crowds, and `crowd` the crowds alone. `area` is the fraction of the image that the object covers.
     """
 
     images: tuple[Path, ...] = field(repr=False)
@@ -48,7 +48,7 @@ class Labels:
         return Sample(self.images[number], self.class_id[rows], self.box[rows], self.ignored[rows])
 
     def subset(self, numbers: Sequence[int] | Indices) -> "Labels":
-        """The pictures with these ascending numbers."""
+        """The images with these ascending numbers."""
         rows = np.isin(self.image_id, numbers)
         columns = self.class_id[rows], self.box[rows], self.ignored[rows], self.crowd[rows], self.area[rows]
         images = tuple(self.images[number] for number in numbers)
@@ -57,7 +57,7 @@ class Labels:
 
 @dataclass(frozen=True, eq=False)
 class Classified:
-    """Pictures with one class each."""
+    """Images with one class each."""
 
     images: tuple[Path, ...] = field(repr=False)
     names: tuple[str, ...]
@@ -67,7 +67,7 @@ class Classified:
         return len(self.images)
 
     def subset(self, numbers: Sequence[int] | Indices) -> "Classified":
-        """The pictures with these ascending numbers."""
+        """The images with these ascending numbers."""
         return Classified(tuple(self.images[number] for number in numbers), self.names, self.class_id[list(numbers)])
 
 

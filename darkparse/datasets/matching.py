@@ -1,4 +1,4 @@
-"""Which detections overlap which labels, for all pictures at once. Darknet's and COCO's rules both start here."""
+"""Which detections overlap which labels, for all images at once. Darknet's and COCO's rules both start here."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from darkparse.errors import DatasetError
 MATCH_IOU = 0.5
 
 _COCO_LEAST_IOU = 0.5
-_PAIRS_AT_A_TIME = 2**16  # keeps memory flat in crowded pictures
+_PAIRS_AT_A_TIME = 2**16  # keeps memory flat in crowded images
 _DECIMALS = 8  # undoes the rounding of fractions, so that a box on a threshold stays exactly on it
 
 
@@ -40,7 +40,7 @@ class Verdicts(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Matches:
-    """All detections, by class and then best first. `group` tells pairs of picture and class apart.
+    """All detections, by class and then best first. `group` tells pairs of image and class apart.
 
     `xyxy` and the labels' `truth_xyxy` are in pixels. `listed` is each detection's place in the order given.
     `pairs` are those of one group that overlap enough for Darknet's rule or for COCO's.
@@ -67,7 +67,7 @@ def match(
     labels: Labels, detections: Sequence[Detections], sizes: Sequence[tuple[int, int]], match_iou: float
 ) -> Matches:
     if not len(labels) == len(detections) == len(sizes):
-        raise DatasetError(f"There are {len(labels):,} pictures, so give as many detections and sizes.")
+        raise DatasetError(f"There are {len(labels):,} images, so give as many detections and sizes.")
     image_id = np.repeat(np.arange(len(labels)), [len(found) for found in detections])
     confidence = np.concatenate([found.confidence for found in detections], dtype=np.float64)
     class_id = np.concatenate([found.class_id for found in detections], dtype=np.int64)

@@ -15,23 +15,23 @@ from darkparse.datasets.contents import SPLIT_WORDS, WHOLE, Contents, Part
 from darkparse.datasets.contents import Split as Split
 from darkparse.datasets.faults import Faults
 from darkparse.datasets.forms.recognising import CATALOGUE_FORMS, READ_FORMS, form_of, unread_form
+from darkparse.datasets.image_checks import checked_sizes
+from darkparse.datasets.images import Image, images_in, images_listed, is_image
 from darkparse.datasets.label_files import find_label_files
 from darkparse.datasets.labels import Classified, Labels
-from darkparse.datasets.picture_checks import checked_sizes
-from darkparse.datasets.pictures import Picture, is_picture, pictures_in, pictures_listed
 from darkparse.errors import DatasetError, logger, warn
 from darkparse.files.paths import StrPath, user_path
 from darkparse.files.reading import is_binary, read_start
 from darkparse.files.wrong_downloads import wrong_download
 from darkparse.messages import listed
 
-_GLANCE = 100  # pictures that nearly always tell
-_FORMS = "a .data file, a list of pictures, a folder, a YAML, a COCO JSON, a CVAT XML or a TensorFlow CSV"
+_GLANCE = 100  # images that nearly always tell
+_FORMS = "a .data file, a list of images, a folder, a YAML, a COCO JSON, a CVAT XML or a TensorFlow CSV"
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """A dataset whose splits are known. Pictures and labels are looked at only when a split is asked for.
+    """A dataset whose splits are known. Images and labels are looked at only when a split is asked for.
 
     `names` below are a model's class names. With them, classes are matched by name and numbered as in the model.
     """
@@ -69,14 +69,14 @@ class Dataset:
         parts = self._parts(split)
         if self._catalogue(parts):
             return True
-        pictures = _pictures(parts, Faults())
-        return bool(find_label_files(pictures[:_GLANCE]) or find_label_files(pictures))
+        images = _images(parts, Faults())
+        return bool(find_label_files(images[:_GLANCE]) or find_label_files(images))
 
     def has_classes(self, split: Split) -> bool:
-        """Whether the paths of most of a split's pictures name their classes, as for a classifier."""
-        pictures = _pictures(self._parts(split), Faults())
+        """Whether the paths of most of a split's images name their classes, as for a classifier."""
+        images = _images(self._parts(split), Faults())
         try:
-            return len(read_classes(pictures, self.contents.classes, None, Faults())) > len(pictures) / 2
+            return len(read_classes(images, self.contents.classes, None, Faults())) > len(images) / 2
         except DatasetError:
             return False
 
@@ -97,9 +97,9 @@ class Dataset:
     def labels(
         self, split: Split, names: Sequence[str] | None = None, *, decode: bool = False, boxless: bool = False
     ) -> Labels:
-        """A split's boxes. One error counts all the faults of its labels and pictures.
+        """A split's boxes. One error counts all the faults of its labels and images.
 
-        With `decode`, each picture is decoded in full. With `boxless`, a text row at 0, 0 gives a picture's class
+        With `decode`, each image is decoded in full. With `boxless`, a text row at 0, 0 gives an image's class
         alone: it is kept, as an ignored box of zeros.
         """
         faults = Faults()
@@ -108,7 +108,7 @@ class Dataset:
         return labels
 
     def classes(self, split: Split, names: Sequence[str] | None = None, *, decode: bool = False) -> Classified:
-        """A split's pictures with one class each, for a classifier."""
+        """A split's images with one class each, for a classifier."""
         faults = Faults()
         classified = self.read_classes(split, names, faults, decode=decode)
         faults.enforce(self.source)
@@ -124,15 +124,15 @@ class Dataset:
             if given != catalogue:
                 logger.info("The labels are from %s.", catalogue)
             return reader.from_catalogue(catalogue, parts[0].subset, given if given != catalogue else None)
-        return reader.from_label_files(_pictures(parts, faults))
+        return reader.from_label_files(_images(parts, faults))
 
     def read_classes(self, split: Split, names: Sequence[str] | None, faults: Faults, *, decode: bool) -> Classified:
         parts = self._announced(split)
         if catalogue := self._catalogue(parts):
             raise DatasetError(f"{catalogue} holds boxes. For a classifier, give a folder with one folder a class.")
-        pictures = _pictures(parts, faults)
-        checked_sizes(pictures, faults, decode=decode)
-        return read_classes(pictures, self.contents.classes, names, faults)
+        images = _images(parts, faults)
+        checked_sizes(images, faults, decode=decode)
+        return read_classes(images, self.contents.classes, names, faults)
 
     def _parts(self, split: Split) -> list[Part]:
         if split not in SPLIT_WORDS:
@@ -153,12 +153,12 @@ class Dataset:
 
     @staticmethod
     def _catalogue(parts: list[Part]) -> Path | None:
-        """The catalogue that a split is, or that lies among its pictures."""
+        """The catalogue that a split is, or that lies among its images."""
         path = parts[0].find()
         found = catalogues_in(path) if path.is_dir() else [path] * _has_catalogue_form(path)
         if not found or len(parts) + len(found) == 2:
             return next(iter(found), None)
-        if path.is_dir() and find_label_files(pictures_in(path)):
+        if path.is_dir() and find_label_files(images_in(path)):
             return None
         raise DatasetError(
             f"{parts[0].place}: a split can have only one file of labels, and this has several ({listed(found, 4)}). "
@@ -167,7 +167,7 @@ class Dataset:
 
 
 def read_dataset(path: StrPath | Dataset) -> Dataset:
-    """Open a Darknet .data file, a list of pictures, a folder, an ultralytics-style YAML or a catalogue."""
+    """Open a Darknet .data file, a list of images, a folder, an ultralytics-style YAML or a catalogue."""
     if isinstance(path, Dataset):
         return path
     path = user_path(path)
@@ -176,7 +176,7 @@ def read_dataset(path: StrPath | Dataset) -> Dataset:
     start, suffix = read_start(path, 4096, DatasetError), path.suffix.lower()
     if (form := form_of(path)) and form not in READ_FORMS:
         raise unread_form(path, form)
-    if is_picture(path.name) or (is_binary(path, DatasetError) and not wrong_download(start)):
+    if is_image(path.name) or (is_binary(path, DatasetError) and not wrong_download(start)):
         raise DatasetError(f"{path} is not a dataset. Give {_FORMS}.")
     if suffix in (".yaml", ".yml"):
         return Dataset(contents.from_yaml(path))
@@ -186,16 +186,16 @@ def read_dataset(path: StrPath | Dataset) -> Dataset:
 
 
 def _has_catalogue_form(path: Path) -> bool:
-    """A CSV without boxes is a list of pictures that a spreadsheet saved."""
+    """A CSV without boxes is a list of images that a spreadsheet saved."""
     suffix = path.suffix.lower()
     if suffix in (".csv", ".tsv"):
         return bool(form_of(path)) or bool(re.search(rb"[,;\t] *\d", read_start(path, 4096, DatasetError)))
     return suffix in CATALOGUE_FORMS
 
 
-def _pictures(parts: list[Part], faults: Faults) -> list[Picture]:
-    pictures = []
+def _images(parts: list[Part], faults: Faults) -> list[Image]:
+    images = []
     for part in parts:
         path = part.find()
-        pictures += pictures_in(path) if path.is_dir() else pictures_listed(path, part.roots, faults)
-    return pictures
+        images += images_in(path) if path.is_dir() else images_listed(path, part.roots, faults)
+    return images

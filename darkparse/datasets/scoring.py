@@ -83,7 +83,7 @@ def score(
     match_iou: float = MATCH_IOU,
     threshold: float | None = None,
 ) -> Scores:
-    """Score each picture's detections, given its width and height.
+    """Score each image's detections, given its width and height.
 
     AP is the area under the precision envelope, or with `points` its mean at that many recalls. A hit overlaps its
     label by more than `match_iou`. Hits and mistakes are counted above `threshold`, by default where F1 peaks.
@@ -138,7 +138,7 @@ def check_scorable(
         raise DatasetError(f"points must be 0, for the whole curve, or a count such as 11 or 101, not {points}.")
     if labels.ignored.all():
         raise DatasetError(
-            f"{labels.images[0].parent}: no picture here has a label that counts, so there is nothing to score. "
+            f"{labels.images[0].parent}: no image here has a label that counts, so there is nothing to score. "
             "Check the label files."
         )
 

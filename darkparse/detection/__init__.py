@@ -1,1 +1,1 @@
-"""From a picture to the network's input, and from its heads to boxes."""
+"""From an image to the network's input, and from its heads to boxes."""

@@ -1,4 +1,4 @@
-"""From raw heads to boxes. A batch takes hardly longer than one picture, since few boxes pass."""
+"""From raw heads to boxes. A batch takes hardly longer than one image, since few boxes pass."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ class Candidates(NamedTuple):
     box: nms.Floats
     score: nms.Floats
     class_id: NDArray[np.int64]
-    picture: NDArray[np.int64]
+    image: NDArray[np.int64]
 
     def rows(self, chosen: NDArray[Any]) -> "Candidates":
         return Candidates(*(column[chosen] for column in self))
@@ -54,31 +54,31 @@ class Decoder:
             )
             if not len(chosen):
                 continue
-            picture, place = np.divmod(chosen, grid.cell.shape[1])
+            image, place = np.divmod(chosen, grid.cell.shape[1])
             anchor, cell = np.divmod(place, fields.shape[3])
-            t = fields[picture, anchor, :, cell].T[None]
+            t = fields[image, anchor, :, cell].T[None]
             grid = formulas.Grid(grid.cell.take(place, 1), grid.anchor.take(place, 1), grid.cells, grid.pixels)
             boxes = np.concatenate(formulas.boxes(ARRAYS, head, t, grid), 1)[0].T
             scores = formulas.class_factors(ARRAYS, head, t, self._tree, hier)[0] * objectness[chosen]
             class_id, row = np.nonzero(scores > thresholds)
-            parts.append(Candidates(boxes[row], scores[class_id, row], class_id, picture[row]))
+            parts.append(Candidates(boxes[row], scores[class_id, row], class_id, image[row]))
         return parts[0] if len(parts) == 1 else Candidates(*map(np.concatenate, zip(_NONE, *parts, strict=True)))
 
     def survivors(self, found: Candidates, placements: Sequence[Placement], iou: float, clip: bool) -> Candidates:
-        """What NMS keeps, best first, as corners in the pixels of each box's picture."""
+        """What NMS keeps, best first, as corners in the pixels of each box's image."""
         if not len(found.score):
             return found
-        sizes = np.array([(one.picture, one.scaled, one.input) for one in placements], np.float32)[found.picture]
+        sizes = np.array([(one.image, one.scaled, one.input) for one in placements], np.float32)[found.image]
         centre, size = from_letterbox(found.box[:, :2], found.box[:, 2:], sizes[:, 1] / sizes[:, 2])
         xyxy = np.concatenate(nms.edges(centre, size), 1)
-        rivals = found.class_id * len(placements) + found.picture
+        rivals = found.class_id * len(placements) + found.image
         kept = nms.suppress(xyxy, found.score, rivals, iou, self.distance_exponent)
         pixels = (xyxy.clip(0, 1) if clip else xyxy).reshape(-1, 2, 2) * sizes[:, :1]
         return Candidates(pixels.reshape(-1, 4), *found[1:]).rows(kept)
 
 
 def by_anchor(head: Head, output: nms.Floats) -> nms.Floats:
-    """A head as [picture, anchor, field, cell]."""
+    """A head as [image, anchor, field, cell]."""
     if isinstance(head, Detection):
         fields = output.reshape(len(output), -1)[:, formulas.v1_positions(head)]
         return fields.reshape(*fields.shape[:2], head.num, -1).swapaxes(1, 2)

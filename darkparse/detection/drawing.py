@@ -1,6 +1,6 @@
-"""Boxes and their labels on a picture.
+"""Boxes and their labels on an image.
 
-Lines and letters are sized by the picture, and smaller for a small box. A label goes where it hides neither another
+Lines and letters are sized by the image, and smaller for a small box. A label goes where it hides neither another
 label nor a small box. Where there is no such place it is shortened, and at last left out.
 """
 
@@ -101,7 +101,7 @@ def _blur(pixels: NDArray[np.uint8]) -> None:
 
 
 def _outline(image: NDArray[np.uint8], area: _Rectangle, width: int, colour: Colour) -> None:
-    """A line of exactly that width, around the box except where the picture ends."""
+    """A line of exactly that width, around the box except where the image ends."""
     if width:
         left, top = max(area.left - width, 0), max(area.top - width, 0)
         right, bottom = min(area.right + width, image.shape[1]), min(area.bottom + width, image.shape[0])
@@ -124,7 +124,7 @@ def _texts(name: str, score: float | None, track_id: int | None) -> list[str]:
 
 
 class _Room:
-    """Where labels may still go, on coarse maps of the picture, so that a look costs the same among any number."""
+    """Where labels may still go, on coarse maps of the image, so that a look costs the same among any number."""
 
     def __init__(self, image: NDArray[np.uint8], boxes: Iterable[_Rectangle], scale: float) -> None:
         self._height, self._width = image.shape[:2]

@@ -26,7 +26,7 @@ class Grid(NamedTuple):
     pixels: Tensor
 
 
-def grid_of(head: Head, x: Shape, picture: Shape) -> Grid:
+def grid_of(head: Head, x: Shape, image: Shape) -> Grid:
     """Candidates in Darknet's memory order: by anchor, then row, then column."""
     rows, columns = (head.side, head.side) if isinstance(head, Detection) else x[1:]
     anchor, row, column = np.indices((head.boxes_per_cell, rows, columns)).reshape(3, -1)
@@ -35,7 +35,7 @@ def grid_of(head: Head, x: Shape, picture: Shape) -> Grid:
         cell=np.array([column, row], np.float32),
         anchor=np.array(sizes, np.float32).T[:, anchor],
         cells=np.array([[columns], [rows]], np.float32),
-        pixels=np.array([[picture.width], [picture.height]], np.float32),
+        pixels=np.array([[image.width], [image.height]], np.float32),
     )
 
 

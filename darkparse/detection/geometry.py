@@ -1,4 +1,4 @@
-"""Where a picture lands in the network's input, and the way back."""
+"""Where an image lands in the network's input, and the way back."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -29,27 +29,27 @@ def choose_resize(network: Network, wanted: str | None = None) -> Resize:
 
 
 def from_letterbox(centre: Tensor, size: Tensor, share: Tensor) -> tuple[Tensor, Tensor]:
-    """`share` is how much of the input the picture fills. As in Darknet, the margin is not rounded on the way back."""
+    """`share` is how much of the input the image fills. As in Darknet, the margin is not rounded on the way back."""
     return (centre - (1.0 - share) / 2.0) / share, size / share
 
 
 @dataclass(frozen=True)
 class Placement:
-    """Each field is a width and a height: of the picture, of the picture once resized, and of the input."""
+    """Each field is a width and a height: of the image, of the image once resized, and of the input."""
 
-    picture: tuple[int, int]
+    image: tuple[int, int]
     scaled: tuple[int, int]
     input: tuple[int, int]
 
     @classmethod
-    def of(cls, picture: tuple[int, int], size: tuple[int, int], rule: Resize) -> "Placement":
-        (width, height), (net_width, net_height) = picture, size
+    def of(cls, image: tuple[int, int], size: tuple[int, int], rule: Resize) -> "Placement":
+        (width, height), (net_width, net_height) = image, size
         if rule == "stretch":
             scaled = size
         elif rule == "crop":  # Darknet brings the shorter side to the input's width, whichever side that is
-            scaled = (width * net_width // min(picture), height * net_width // min(picture))
+            scaled = (width * net_width // min(image), height * net_width // min(image))
         elif net_width * height < net_height * width:
             scaled = (net_width, max(1, height * net_width // width))
         else:
             scaled = (max(1, width * net_height // height), net_height)
-        return cls(picture, scaled, size)
+        return cls(image, scaled, size)

@@ -1,4 +1,4 @@
-"""Labels as small pictures."""
+"""Labels as small images."""
 
 import unicodedata
 from functools import lru_cache

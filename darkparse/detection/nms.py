@@ -52,7 +52,7 @@ def distance_exponent(head: Head) -> float | None:
 
 
 def suppress(xyxy: Floats, scores: Floats, class_id: Indices, limit: float, exponent: float | None = None) -> Indices:
-    """The indices that survive, best first. With an `exponent`, boxes must be in fractions of the picture."""
+    """The indices that survive, best first. With an `exponent`, boxes must be in fractions of the image."""
     order = np.lexsort((class_id, -scores))
     if len(order) < 2 or limit >= 1:
         return order

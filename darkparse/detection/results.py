@@ -1,4 +1,4 @@
-"""What a model found in one picture."""
+"""What a model found in one image."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ class Prediction(NamedTuple):
 class Detections:
     """Parallel arrays, best first. Filter it like an array: `found[found.names == "dog"]`.
 
-    `xyxy` is [n, 4], in pixels of the original picture. `class_names` lists all of the model's classes. `columns` holds
+    `xyxy` is [n, 4], in pixels of the original image. `class_names` lists all of the model's classes. `columns` holds
     any further arrays with a row for each box, which stay with their boxes.
     """
 
@@ -128,7 +128,7 @@ class Detections:
         blur: bool = False,
         pixel_range: str | Sequence[float] | None = None,
     ) -> NDArray[np.uint8]:
-        """A BGR copy of the picture, with boxes and labels. `blur` hides what is inside the boxes."""
+        """A BGR copy of the image, with boxes and labels. `blur` hides what is inside the boxes."""
         from darkparse.detection.drawing import draw_boxes
         from darkparse.sources.images import as_pixels
 
@@ -146,15 +146,15 @@ class Detections:
         pixel_range: str | Sequence[float] | None = None,
         overwrite: bool = False,
     ) -> None:
-        """Write what `draw` gives. Without `overwrite`, only a picture that darkparse drew is replaced."""
+        """Write what `draw` gives. Without `overwrite`, only an image that darkparse drew is replaced."""
         from darkparse.files.guard import OutputGuard
         from darkparse.sources.images import write_image
 
         # An open file and a PIL image know where they came from.
         origin = image if isinstance(image, PathLike) else getattr(image, "filename", getattr(image, "name", image))
-        target = OutputGuard([origin] if isinstance(origin, str | PathLike) else [], overwrite).check(path, "picture")
+        target = OutputGuard([origin] if isinstance(origin, str | PathLike) else [], overwrite).check(path, "image")
         drawn = self.draw(image, labels=labels, line_width=line_width, blur=blur, pixel_range=pixel_range)
-        write_image(target, drawn, "picture")
+        write_image(target, drawn, "image")
 
     def __len__(self) -> int:
         return len(self.confidence)

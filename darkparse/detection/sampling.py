@@ -21,12 +21,12 @@ Plane = NDArray[np.float32]
 _LONGEST_WARPED_SIDE = 1400 if int(cv2.__version__.split(".")[0]) >= 5 else 0
 
 # Once glibc has freed a block this large, it reuses smaller ones and stops mapping fresh pages for each. Faulting
-# those in for every picture takes three times as long as resizing it.
+# those in for every image takes three times as long as resizing it.
 np.empty(30 << 20, np.uint8)
 
 
 class _Axis(NamedTuple):
-    """Cell i of `part` of the input shows the picture at (first + i) x step."""
+    """Cell i of `part` of the input shows the image at (first + i) x step."""
 
     part: slice
     length: int
@@ -37,14 +37,14 @@ class _Axis(NamedTuple):
 def network_input(
     image: Pixels, channels: int, size: tuple[int, int], rule: Resize, out: Plane | None = None
 ) -> tuple[Plane, Placement]:
-    """A grey, BGR or BGRA picture as float RGB from 0 to 1, [channels, height, width], in `out` if that is given."""
+    """A grey, BGR or BGRA image as float RGB from 0 to 1, [channels, height, width], in `out` if that is given."""
     if channels not in (1, 3, 4):
-        raise ModelError(f"This model takes {channels} channels, which no picture has. Feed it through `forward`.")
+        raise ModelError(f"This model takes {channels} channels, which no image has. Feed it through `forward`.")
     placement = Placement.of((image.shape[1], image.shape[0]), size, rule)
-    across, down = (_axis(*lengths, rule) for lengths in zip(placement.picture, placement.scaled, size, strict=True))
+    across, down = (_axis(*lengths, rule) for lengths in zip(placement.image, placement.scaled, size, strict=True))
     if channels == 1 and image.ndim == 3:
         image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-    planes = (_warped if max(placement.picture) <= _LONGEST_WARPED_SIDE else _gathered)(image, across, down)
+    planes = (_warped if max(placement.image) <= _LONGEST_WARPED_SIDE else _gathered)(image, across, down)
     colours = [*planes] * 3 if len(planes) == 1 else planes[2::-1]
     alpha = planes[3] if len(planes) == 4 else np.float32(255)
     result = np.empty((channels, size[1], size[0]), np.float32) if out is None else out

@@ -1,7 +1,7 @@
-"""A large picture as overlapping tiles, and the tiles' boxes as those of the picture.
+"""A large image as overlapping tiles, and the tiles' boxes as those of the image.
 
 Each tile reports the boxes whose centre is nearer to its own than to a neighbour's, and pieces that a seam has cut are
-joined. Ever larger tiles, up to the whole picture, add the objects that are too large for the size before.
+joined. Ever larger tiles, up to the whole image, add the objects that are too large for the size before.
 """
 
 import math
@@ -30,14 +30,14 @@ _INWARDS = np.array([1, 1, -1, -1], np.float32)
 class Tiling:
     """`windows` holds each tile's x1, y1, x2, y2. `overlap` is the least share of a tile that a neighbour sees too."""
 
-    def __init__(self, picture: tuple[int, int], tile: tuple[int, int], overlap: float) -> None:
+    def __init__(self, image: tuple[int, int], tile: tuple[int, int], overlap: float) -> None:
         windows, zones, shortest = [], [], []
         finer = (0, 0)
-        for size in _sizes(picture, tile):
-            across, down = (_spans(*lengths, overlap) for lengths in zip(picture, size, strict=True))
+        for size in _sizes(image, tile):
+            across, down = (_spans(*lengths, overlap) for lengths in zip(image, size, strict=True))
             if len(across) * len(down) > MAX_TILES:
                 raise ModelError(
-                    f"A picture of {picture[0]}x{picture[1]} makes {len(across) * len(down):,} tiles of "
+                    f"An image of {image[0]}x{image[1]} makes {len(across) * len(down):,} tiles of "
                     f"{tile[0]}x{tile[1]}, over the limit of {MAX_TILES:,}. Use larger tiles or less overlap."
                 )
             for (y1, y2, top, bottom), (x1, x2, left, right) in product(down, across):
@@ -48,12 +48,12 @@ class Tiling:
         self.windows: list[tuple[int, int, int, int]] = windows
         self._corners, self._zones = np.array(windows, np.float32), np.array(zones)
         self._shortest = _LARGE * np.array(shortest)
-        # The picture's own edges cut nothing, so they count as infinitely far away.
-        self._seams = np.where(self._corners == (0, 0, *picture), -np.inf * _INWARDS, self._corners)
+        # The image's own edges cut nothing, so they count as infinitely far away.
+        self._seams = np.where(self._corners == (0, 0, *image), -np.inf * _INWARDS, self._corners)
         self._margins = _NEAR_EDGE * _INWARDS * np.tile(self._corners[:, 2:] - self._corners[:, :2], 2)
 
     def merged(self, parts: Sequence[Detections], iou: float, exponent: float | None) -> Detections:
-        """The picture's boxes, from those of each window in its own pixels. `iou` and `exponent` are as for NMS."""
+        """The image's boxes, from those of each window in its own pixels. `iou` and `exponent` are as for NMS."""
         found = Detections.join(part.with_columns(tile=np.full(len(part), at)) for at, part in enumerate(parts))
         tile = found.columns["tile"]
         xyxy = _clipped(found.xyxy + np.tile(self._corners[tile, :2], 2), self._seams[tile])
@@ -104,13 +104,13 @@ class Tiling:
         return sorted(pairs)
 
 
-def _sizes(picture: tuple[int, int], tile: tuple[int, int]) -> Iterator[tuple[int, int]]:
-    """The tile's size, then larger ones, and last the picture's. One that is nearly the picture's is left out."""
-    growth, most = 1, max(picture[0] / tile[0], picture[1] / tile[1])
+def _sizes(image: tuple[int, int], tile: tuple[int, int]) -> Iterator[tuple[int, int]]:
+    """The tile's size, then larger ones, and last the image's. One that is nearly the image's is left out."""
+    growth, most = 1, max(image[0] / tile[0], image[1] / tile[1])
     while most > (1 if growth == 1 else 1.5 * growth):
-        yield min(tile[0] * growth, picture[0]), min(tile[1] * growth, picture[1])
+        yield min(tile[0] * growth, image[0]), min(tile[1] * growth, image[1])
         growth *= _GROWTH
-    yield picture
+    yield image
 
 
 def _spans(length: int, tile: int, overlap: float) -> list[tuple[int, int, float, float]]:

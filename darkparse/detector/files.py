@@ -1,4 +1,4 @@
-"""The files of `detector test` beside its picture: the JSON of `-out`, and the labels of `-save_labels`."""
+"""The files of `detector test` beside its image: the JSON of `-out`, and the labels of `-save_labels`."""
 
 import os
 import re
@@ -31,7 +31,7 @@ def is_own_json(path: Path) -> bool:
 
 @contextmanager
 def json_writer(path: Path) -> Iterator[Callable[[int, str, Detections, Sides], None]]:
-    """Gives a function that adds a picture. Ctrl-C keeps the pictures so far, unless they would replace a file."""
+    """Gives a function that adds an image. Ctrl-C keeps the images so far, unless they would replace a file."""
     separator, interruption = "", None
     with atomic_path(path) as temporary, temporary.open("w", encoding="ascii", newline="") as file:
 
@@ -54,13 +54,13 @@ def json_writer(path: Path) -> Iterator[Callable[[int, str, Detections, Sides], 
 
 
 def save_labels(frame: Frame, guard: OutputGuard) -> None:
-    """A line for each box, with its best class, in the file where AlexeyAB's Darknet looks for the picture's labels."""
+    """A line for each box, with its best class, in the file where AlexeyAB's Darknet looks for the image's labels."""
     if not frame.origin.is_file:
         raise OutputError(f"{frame.source} is no file, so its labels have no place. Download it first.")
     best = {box.xyxy: box for box in reversed(list(frame.detections))}
-    size, picture = (frame.width, frame.height), frame.source
+    size, image = (frame.width, frame.height), frame.source
     rows = ((box.class_id, *darknet_json.relative(box, size)) for box in reversed(best.values()))
     text = "".join("{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(*row) for row in rows).encode()
-    moved = re.sub(r"(?<=[/\\])(JPEGImages|images(?=[/\\](train|val)201[47][/\\]))(?=[/\\])", "labels", picture)
+    moved = re.sub(r"(?<=[/\\])(JPEGImages|images(?=[/\\](train|val)201[47][/\\]))(?=[/\\])", "labels", image)
     path = guard.check(Path(moved).with_suffix(".txt"), lambda path: path.read_bytes() == text, "Move it")
     write_whole(path, text)

@@ -23,7 +23,7 @@ def head_lines(network: Network) -> str:
     return "".join(f" Detection layer: {index} - type = {number} \n" for index, number in types if number)
 
 
-def picture_lines(name: str, seconds: float, found: Detections, places: bool) -> str:
+def image_lines(name: str, seconds: float, found: Detections, places: bool) -> str:
     """Boxes run from left to right."""
     lines = [f"{printable(name)}: Predicted in {1000 * seconds:f} milli-seconds."]
     for (left, top, right, bottom), confidence, _, label in sorted(found, key=lambda box: box.xyxy[0]):

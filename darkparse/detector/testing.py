@@ -1,4 +1,4 @@
-"""`detector test`: one picture at a time, each answered before the next is asked for."""
+"""`detector test`: one image at a time, each answered before the next is asked for."""
 
 import sys
 import time
@@ -32,19 +32,19 @@ class Flags:
     overwrite: bool
 
 
-def run_test(model: Model, criteria: Criteria, picture: str | None, flags: Flags) -> bool:
-    """Answer for `picture`, or else for each path on standard input. Returns whether all of them went well."""
-    guard = OutputGuard([*model.files.paths, picture or "/dev/stdin"], flags.overwrite)
-    outputs = [guard.check(_PREDICTIONS, "picture", "Move it")]
+def run_test(model: Model, criteria: Criteria, image: str | None, flags: Flags) -> bool:
+    """Answer for `image`, or else for each path on standard input. Returns whether all of them went well."""
+    guard = OutputGuard([*model.files.paths, image or "/dev/stdin"], flags.overwrite)
+    outputs = [guard.check(_PREDICTIONS, "image", "Move it")]
     if flags.out:
         outputs.append(guard.check(flags.out, files.is_own_json))
     went_well = True
     with ExitStack() as stack:
         add_to_json = stack.enter_context(files.json_writer(outputs[1])) if flags.out else None
         show = None if flags.dont_show else _viewer(stack)
-        model.settle(1 if picture else None)
+        model.settle(1 if image else None)
         undrawn = None
-        for number, (name, more_at_hand) in enumerate([(picture, False)] if picture else _asked_paths(), 1):
+        for number, (name, more_at_hand) in enumerate([(image, False)] if image else _asked_paths(), 1):
             for output in outputs:
                 OutputGuard([name]).refuse_input(output)
             try:
@@ -54,30 +54,28 @@ def run_test(model: Model, criteria: Criteria, picture: str | None, flags: Flags
                 if flags.save_labels:
                     files.save_labels(frame, guard)
             except (SourceError, OutputError) as error:
-                if picture:
+                if image:
                     raise
                 logger.error("Error: %s", error)
                 went_well = False
-            # Whoever has sent the next path already is not waiting for a picture that the next would replace.
+            # Whoever has sent the next path already is not waiting for an image that the next would replace.
             if undrawn and (show or not more_at_hand):
                 frame, drawn, undrawn = undrawn, undrawn.draw(), None
-                write_image(_PREDICTIONS, drawn, "picture")
+                write_image(_PREDICTIONS, drawn, "image")
                 if show and not show(frame, drawn):
                     break
     return went_well
 
 
 def _answered(model: Model, criteria: Criteria, name: str, places: bool) -> Frame:
-    origin, image = Input(name, "picture"), model.pixels(name)
+    origin, image = Input(name, "image"), model.pixels(name)
     tensor, placement = model.prepare(image)
     started = time.perf_counter()
     outputs = model.forward(tensor[None])
     seconds = time.perf_counter() - started
     found = model.decode(outputs, [placement], criteria)[0]
-    print(
-        lines.head_lines(model.network) + lines.picture_lines(origin.name, seconds, found, places), end="", flush=True
-    )
-    return Frame(origin, None, None, None, *placement.picture, image, found)
+    print(lines.head_lines(model.network) + lines.image_lines(origin.name, seconds, found, places), end="", flush=True)
+    return Frame(origin, None, None, None, *placement.image, image, found)
 
 
 def _asked_paths() -> Iterator[tuple[str, bool]]:
@@ -96,7 +94,7 @@ def _viewer(stack: ExitStack) -> Callable[[Frame, Pixels], bool] | None:
     try:
         window = Window()
     except OutputError:
-        logger.info("No window can be opened. The picture is saved as %s.", _PREDICTIONS)
+        logger.info("No window can be opened. The image is saved as %s.", _PREDICTIONS)
         return None
     stack.callback(window.close)
     return window.show

@@ -56,7 +56,7 @@ class Engine:
         return tuple(self._shaped(layer, outputs[layer.tensor], plan, suppress) for layer in layers)
 
     def _is_regular(self, size: tuple[int, ...]) -> bool:
-        """Tuning takes far longer than a run, and some scripts give each picture a size of its own."""
+        """Tuning takes far longer than a run, and some scripts give each image a size of its own."""
         self._first_size = self._first_size or size
         if size == self._first_size:
             return True

@@ -38,9 +38,9 @@ class Layer:
         return 0 if self.section >= 0 or outputName == "data" else -1
 
 
-def opencv_layers(network: Network, picture: str) -> list[Layer]:
+def opencv_layers(network: Network, image: str) -> list[Layer]:
     """Every layer by its OpenCV id. Layer 0 is the input."""
-    layers, number = [Layer("_input", "", picture, -1)], 0
+    layers, number = [Layer("_input", "", image, -1)], 0
     for placed in network.layers:
         if isinstance(placed.layer, merging.Route) and placed.layer.groups > 1 and len(placed.sources) > 1:
             for count in range(len(placed.sources)):  # each takes a number, which shifts all later ones

@@ -77,7 +77,7 @@ class Model:
         if min(self._blob.size) < 1:
             raise DnnError("The input size is not set. Call setInputParams(size=...) or setInputSize first.")
         if frame is None:
-            raise DnnError("The frame is None. Check that the picture was read.")
+            raise DnnError("The frame is None. Check that the image was read.")
         self._net.setInput(cv2.dnn.blobFromImageWithParams(frame, self._blob))
         return tuple(self._net.forward(self._output_names))
 

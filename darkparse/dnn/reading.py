@@ -16,8 +16,8 @@ from darkparse.dnn.errors import DnnError, as_dnn_error
 from darkparse.dnn.net import Net
 from darkparse.files.paths import user_path
 from darkparse.files.reading import read_start
-from darkparse.models.locate import files_at
 from darkparse.sources.opencv import cv2
+from darkparse.zoo.locate import files_at
 
 _LARGEST_KEPT = 64 << 20  # bytes of cfg and weights, which is enough for every tiny YOLO
 

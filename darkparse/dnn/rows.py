@@ -26,10 +26,10 @@ class Rows:
         self._grid = grid._replace(cell=grid.cell.take(order, 1), anchor=grid.anchor.take(order, 1))
 
     def of(self, outputs: Array, suppress: bool) -> Array:
-        """[row, 5 + classes] for one picture, and [batch, row, 5 + classes] for more."""
+        """[row, 5 + classes] for one image, and [batch, row, 5 + classes] for more."""
         rows = np.zeros((len(outputs), self._grid.cell.shape[1], 5 + self._head.classes), np.float32)
-        for picture_rows, fields in zip(rows, by_anchor(self._head, outputs), strict=True):
-            self._fill(picture_rows, fields, suppress and self._iou > 0)
+        for image_rows, fields in zip(rows, by_anchor(self._head, outputs), strict=True):
+            self._fill(image_rows, fields, suppress and self._iou > 0)
         return rows if len(rows) > 1 else rows[0]
 
     def _fill(self, rows: Array, fields: nms.Floats, suppress: bool) -> None:

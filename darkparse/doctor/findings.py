@@ -25,7 +25,7 @@ _LIBRARIES = {
         "opencv-python opencv-python-headless opencv-contrib-python opencv-contrib-python-headless",
     ),
     "video": ("from darkparse.sources.ffmpeg import av; av.Codec('libx264', 'w')", "av"),
-    "pictures": ("import PIL.Image, simplejpeg", "pillow"),
+    "images": ("import PIL.Image, simplejpeg", "pillow"),
     "HEIC": ("import pi_heif", "pi-heif"),
     "compiler": ("import llvmlite.binding", "llvmlite"),
 }

@@ -15,10 +15,10 @@ from darkparse.errors import DarkparseError, DeviceError, logger
 from darkparse.export.precision.fp16 import to_fp16
 from darkparse.graph.body import build_graph
 from darkparse.messages import counted
-from darkparse.models.bundled import CFG_FOLDER
 from darkparse.runtime.devices import available_threads, choose_device
 from darkparse.runtime.gpu.nvidia import find_card
 from darkparse.runtime.runner import Runner
+from darkparse.zoo.bundled import CFG_FOLDER
 
 FOLDER = CFG_FOLDER.parent / "tests/conformance/features"
 CASES = (
@@ -54,14 +54,14 @@ def try_device(device: str) -> Finding:
 
 
 def _differences(name: str, device: str, precision: str) -> Iterator[str | None]:
-    """Both as a short job runs and as a long one does. The case's picture comes last, behind blank ones."""
+    """Both as a short job runs and as a long one does. The case's image comes last, behind blank ones."""
     case = cases.load(FOLDER / f"{name}.json")
     network, weights = model_of(case)
-    graph, picture = build_graph(network, weights), cases.network_input(case)
+    graph, image = build_graph(network, weights), cases.network_input(case)
     is_half = precision == "fp16"
     for tune, count in ((False, 1), (True, _BATCH)):
         runner = Runner(to_fp16(graph, {}) if is_half else graph, device, available_threads(), tune)
-        values = runner.run(np.concatenate([*[picture * 0] * (count - 1), picture]))
+        values = runner.run(np.concatenate([*[image * 0] * (count - 1), image]))
         outputs = {placed.index: value[-1:] for placed, value in zip(network.outputs, values, strict=True)}
         yield layer_difference(case, network, outputs, _FP16_TOLERANCE if is_half else LAYER_TOLERANCE)
         yield None if is_half else box_difference(case, network, outputs)

@@ -19,9 +19,9 @@ from darkparse.files.writing import atomic_path
 from darkparse.graph import serialize
 from darkparse.graph.layouts import Layout, with_layout
 from darkparse.graph.metadata import PRECISIONS, describe, is_converted, read_body
-from darkparse.models.class_names import Names
-from darkparse.models.loading import load_body
-from darkparse.models.locate import locate
+from darkparse.zoo.class_names import Names
+from darkparse.zoo.loading import load_body
+from darkparse.zoo.locate import locate
 
 
 def convert(

@@ -28,7 +28,7 @@ def _port(port: Port) -> str:
 
 def _input(port: Port, body: Body, layout: Layout) -> str:
     if layout.name == "end-to-end":
-        return "an RGB picture of any size" + (", so --dynamic changes nothing" if layout.dynamic else "")
+        return "an RGB image of any size" + (", so --dynamic changes nothing" if layout.dynamic else "")
     _, channels, height, _ = port.shape or ()
     text = f"{ {1: 'grey', 3: 'RGB', 4: 'RGBA'}.get(int(channels), 'values') } from 0 to 1, {_FITTING[body.resize]}"
     if isinstance(height, str):

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darkparse.errors import OutputError
 from darkparse.files.paths import StrPath, user_path
-from darkparse.files.seals import Kind, is_sealed
+from darkparse.files.record import Kind, is_ours
 from darkparse.files.writing import is_unfinished
 
 Own = Kind | Callable[[Path], bool] | None
@@ -59,7 +59,7 @@ class OutputGuard:
 
 def _is_own(path: Path, own: Own) -> bool:
     if isinstance(own, str):
-        return is_sealed(path, own) or is_unfinished(path)
+        return is_ours(path, own) or is_unfinished(path)
     return bool(own and own(path))
 
 

@@ -12,7 +12,7 @@ from typing import IO
 from darkparse.errors import OutputError, logger
 from darkparse.files.locking import lock
 from darkparse.files.paths import StrPath, user_path
-from darkparse.files.seals import Kind, seal
+from darkparse.files.record import Kind, seal
 
 
 @contextmanager

@@ -53,7 +53,7 @@ def build_graph(network: Network, weights: Weights, layers: list[int] | None = N
     return graph.cut(graph.inputs, graph.outputs)
 
 
-def between(graph: Graph, network: Network, picture: str, heads: list[str]) -> Graph:
-    """The part of a graph from the tensor `picture` to the tensors `heads`, with the network's shapes."""
+def between(graph: Graph, network: Network, image: str, heads: list[str]) -> Graph:
+    """The part of a graph from the tensor `image` to the tensors `heads`, with the network's shapes."""
     outputs = [Port(name, (1, *placed.shape)) for name, placed in zip(heads, network.outputs, strict=True)]
-    return graph.cut([Port(picture, (1, *network.input))], outputs)
+    return graph.cut([Port(image, (1, *network.input))], outputs)

@@ -20,14 +20,14 @@ class Decoded(NamedTuple):
     scores: Value
 
 
-def decode(network: Network, raw: list[Value], hier: float, picture: Value | None = None) -> Decoded:
-    """Every head's candidates, in cfg order. Given the input `picture`, the grids follow its size at run time."""
+def decode(network: Network, raw: list[Value], hier: float, image: Value | None = None) -> Decoded:
+    """Every head's candidates, in cfg order. Given the input `image`, the grids follow its size at run time."""
     graph = raw[0].graph
     ops, parts = GraphOps(graph), []
     for (head, placed), x in zip(network.heads, raw, strict=True):
         with graph.scope(placed.name):
-            if picture and isinstance(head, AnchoredHead):
-                grid = _measured_grid(head, x, picture)
+            if image and isinstance(head, AnchoredHead):
+                grid = _measured_grid(head, x, image)
             else:
                 grid = formulas.grid_of(head, placed.shape, network.input)
             t = _fields(head, x)
@@ -50,7 +50,7 @@ def _fields(head: Head, x: Value) -> Value:
     return x.reshape(0, head.boxes_per_cell, fields, -1).transpose(0, 2, 1, 3).reshape(0, fields, -1)
 
 
-def _measured_grid(head: AnchoredHead, x: Value, picture: Value) -> Grid:
+def _measured_grid(head: AnchoredHead, x: Value, image: Value) -> Grid:
     graph, shape = x.graph, x.op("Shape")
     candidates = graph.op("Concat", [head.boxes_per_cell], shape[2:], axis=0)  # anchors, rows, columns
     rows, columns = (
@@ -61,6 +61,6 @@ def _measured_grid(head: AnchoredHead, x: Value, picture: Value) -> Grid:
     anchors = np.array(head.anchor_sizes, np.float32).T[:, :, None, None]
     cells, pixels = (
         measured.op("Gather", np.array([[3], [2]], np.int64)).op("Cast", to=ONNX_FLOAT)
-        for measured in (shape, picture.op("Shape"))
+        for measured in (shape, image.op("Shape"))
     )
     return Grid(GraphOps(graph).concat(cell, 0), graph.op("Expand", anchors, candidates).reshape(2, -1), cells, pixels)

@@ -16,10 +16,10 @@ _LUMA = np.array([0.299, 0.587, 0.114], np.float32).reshape(1, 3, 1, 1)  # as Op
 
 
 class Fitted(NamedTuple):
-    """The network's input, then widths and heights as [2, 1]: the picture's, and its share of a letterbox."""
+    """The network's input, then widths and heights as [2, 1]: the image's, and its share of a letterbox."""
 
     tensor: Value
-    picture: Value
+    image: Value
     share: Value | None
 
 
@@ -28,7 +28,7 @@ def to_grey(colour: Value) -> Value:
 
 
 def fit(image: Value, network: Network, rule: Resize) -> Fitted:
-    """A uint8 [height, width, 3] picture as the network's input."""
+    """A uint8 [height, width, 3] image as the network's input."""
     graph, target = image.graph, np.array(network.input[1:], np.int64)
     sides = image.op("Shape")[:2]
     if rule == "letterbox":  # the side that overflows is the one that fills the input
@@ -48,7 +48,7 @@ def fit(image: Value, network: Network, rule: Resize) -> Fitted:
 
 
 def survivors(decoded: Decoded, fitted: Fitted, network: Network, conf: float, iou: float) -> Value:
-    """Rows of x1, y1, x2, y2, score and class after per-class NMS: best first, clipped to the picture."""
+    """Rows of x1, y1, x2, y2, score and class after per-class NMS: best first, clipped to the image."""
     graph = decoded.scores.graph
     centre, size = decoded.centre / _pixels(network), decoded.size / _pixels(network)
     if fitted.share:
@@ -58,7 +58,7 @@ def survivors(decoded: Decoded, fitted: Fitted, network: Network, conf: float, i
     kept = corners.op("NonMaxSuppression", decoded.scores, *limits)  # rows of batch, class and candidate
     scores, order = graph.multi_op("TopK", 2, decoded.scores.op("GatherND", kept), kept.op("Shape")[:1])
     kept = kept.op("Gather", order, axis=0)
-    extent = graph.op("Concat", fitted.picture, fitted.picture, axis=0).reshape(4)
+    extent = graph.op("Concat", fitted.image, fitted.image, axis=0).reshape(4)
     boxes = corners.op("GatherND", kept[:, ::2]).op("Clip", 0.0, 1.0) * extent
     return boxes.op("Concat", scores.op("Unsqueeze", [1]), kept[:, 1:2].op("Cast", to=ONNX_FLOAT), axis=1)
 

@@ -48,7 +48,7 @@ class Layout:
             )
         if (self.colour or self.name == "end-to-end") and network.input.channels not in (1, 3):
             raise ModelError(
-                f"{network.source} takes {network.input.channels} channels, which an RGB picture cannot fill. "
+                f"{network.source} takes {network.input.channels} channels, which an RGB image cannot fill. "
                 "Use the default layout, and make the input yourself."
             )
         if self.name == "end-to-end" and not self.nms and distance_exponent(network.heads[-1][0]) is not None:
@@ -76,9 +76,9 @@ def with_layout(body: Body, layout: Layout) -> Graph:
     batch = "batch" if layout.dynamic else 1
     larger = _at_another_size(body) if layout.dynamic else None
     channels = 3 if layout.colour else network.input.channels
-    picture = graph.input(INPUT_NAME, (batch, channels, *(("height", "width") if larger else network.input[1:])))
+    image = graph.input(INPUT_NAME, (batch, channels, *(("height", "width") if larger else network.input[1:])))
     with graph.scope("input"):
-        tensor = picture if channels == network.input.channels else end_to_end.to_grey(picture)
+        tensor = image if channels == network.input.channels else end_to_end.to_grey(image)
     raw = _add_body(graph, body, tensor, layout.body_input(body))
     if layout.name == "raw":
         for value, placed, other in zip(raw, network.outputs, (larger or network).outputs, strict=True):
@@ -88,7 +88,7 @@ def with_layout(body: Body, layout: Layout) -> Graph:
         with graph.scope("output"):
             graph.output(raw[0].reshape(0, -1), OUTPUT_NAME, (batch, length))
     else:
-        decoded = decode(network, raw, layout.hier, picture if larger else None)
+        decoded = decode(network, raw, layout.hier, image if larger else None)
         count = "candidates" if larger else candidate_count(network)
         with graph.scope("output"):
             if layout.name == "decoded":

@@ -29,13 +29,13 @@ class Site:
     parameters: Parameters
 
 
-def lower(network: Network, picture: Value, parameters: Parameters) -> list[Value]:
-    """Add the network to the picture's graph, and return each layer's output. A head's is its raw input."""
+def lower(network: Network, image: Value, parameters: Parameters) -> list[Value]:
+    """Add the network to the image's graph, and return each layer's output. A head's is its raw input."""
     values: list[Value] = []
     for placed in network.layers:
         layer = placed.layer
-        inputs = [values[source] if source >= 0 else picture for source in placed.sources]
-        with picture.graph.scope(placed.name):
+        inputs = [values[source] if source >= 0 else image for source in placed.sources]
+        with image.graph.scope(placed.name):
             lowering = next(_LOWERINGS[kind] for kind in type(layer).__mro__ if kind in _LOWERINGS)
             y = ACTIVATIONS[getattr(layer, "activation", "linear")](
                 lowering(layer, Site(placed, network, parameters), *inputs)

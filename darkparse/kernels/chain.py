@@ -78,7 +78,7 @@ class Chain(Kernel):
         pairs = zip(self.links[:-1], self._heights(ceil(self.shape[0] / self.bands)), strict=False)
         return [round_up(int(height) * link.shape[1] * link.pitch, LINE) for link, height in pairs]
 
-    def workspace_floats(self, pictures: int) -> int:
+    def workspace_floats(self, images: int) -> int:
         return sum(self._band_floats())
 
     def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
@@ -100,7 +100,7 @@ class Chain(Kernel):
                 self.links, self.wiring, spans, tables, [*self._band_floats(), 0], strict=True
             ):
                 # Where the whole batch of maps would start, if the band were part of it.
-                rows_above = task.picture * link.shape[0] + first
+                rows_above = task.image * link.shape[0] + first
                 output = band + rows_above * (-link.shape[1] * link.pitch) if floats else task.output()
                 inputs = [before if number is None else task.input(number) for number in wiring]
                 link.write_rows(task.with_buffers(output, table, inputs), first, last)

@@ -1,7 +1,7 @@
 """What a kernel is.
 
 A kernel is a frozen description of one layer, so equal layers share their code. It reads and writes channels-last
-maps, [picture][y][x][channel], whose pixels are padded to whole vectors. The padding never affects a channel.
+maps, [image][y][x][channel], whose pixels are padded to whole vectors. The padding never affects a channel.
 
 Its work comes in phases, each cut into items that threads take in any order. Generated code checks no bounds.
 """
@@ -34,11 +34,11 @@ class Task:
         self.code = code
         self._buffers = code.pointer_argument()
         self.workspace = code.pointer_argument()
-        self.item, self.picture, self.pictures = (code.int_argument() for _ in range(3))
+        self.item, self.image, self.images = (code.int_argument() for _ in range(3))
 
-    def for_picture(self, picture: Int) -> "Task":
+    def for_image(self, image: Int) -> "Task":
         other = copy(self)
-        other.picture = picture
+        other.image = image
         return other
 
     def with_buffers(self, output: Pointer, constants: Pointer, inputs: list[Pointer]) -> "Task":
@@ -64,7 +64,7 @@ class Task:
 
 
 class Phase(NamedTuple):
-    """There are `items` for each picture, or for all pictures together in a phase that takes the `whole_batch`."""
+    """There are `items` for each image, or for all images together in a phase that takes the `whole_batch`."""
 
     items: int
     write: Callable[[Task], None]
@@ -85,8 +85,8 @@ class View(NamedTuple):
     offset: int = 0
 
     def start(self, task: Task) -> Pointer:
-        """The first channel of the task's picture."""
-        return task.input(self.source) + (task.picture * (self.height * self.width * self.pitch) + self.offset)
+        """The first channel of the task's image."""
+        return task.input(self.source) + (task.image * (self.height * self.width * self.pitch) + self.offset)
 
 
 class Sweep(NamedTuple):
@@ -117,18 +117,18 @@ class Kernel:
         raise NotImplementedError
 
     def cycles(self) -> float:
-        """Roughly how long one picture takes on one core."""
+        """Roughly how long one image takes on one core."""
         return self.vectors * 3
 
     def constants(self, *parameters: Floats) -> list[NDArray[Any]]:
         """The arrays that the code reads, from the layer's weights and bias if it has any."""
         return []
 
-    def workspace_floats(self, pictures: int) -> int:
+    def workspace_floats(self, images: int) -> int:
         return 0
 
     def shared_floats(self) -> int:
-        """For each picture."""
+        """For each image."""
         return 0
 
     @property
@@ -141,7 +141,7 @@ class Kernel:
 
     @property
     def vectors(self) -> int:
-        """In one picture's output."""
+        """In one image's output."""
         return self.shape[0] * self.shape[1] * self.pitch // self.lanes
 
     def items(self, units: int) -> int:
@@ -149,7 +149,7 @@ class Kernel:
         return self.machine.items(units, self.cycles())
 
     def output_of(self, task: Task) -> Pointer:
-        return task.output() + task.picture * (self.shape[0] * self.shape[1] * self.pitch)
+        return task.output() + task.image * (self.shape[0] * self.shape[1] * self.pitch)
 
     def __str__(self) -> str:
         return type(self).__name__.lower()

@@ -1,4 +1,4 @@
-"""The first convolution, which reads the picture's planes as they come: [picture][channel][y][x].
+"""The first convolution, which reads the image's planes as they come: [image][channel][y][x].
 
 With so few channels, the padding cannot be looked up for each tap. A few rows at a time are copied into a padded band.
 """
@@ -51,7 +51,7 @@ class Stem(Kernel):
         reach = max(self.across.position(self.across.outputs - 1, self.across.size - 1) + 1, self.across.length)
         return lines, round_up(self.across.before + reach, LINE)
 
-    def workspace_floats(self, pictures: int) -> int:
+    def workspace_floats(self, images: int) -> int:
         return self.channels * self._band[0] * self._band[1]
 
     def constants(self, *parameters: Floats) -> list[NDArray[Any]]:
@@ -83,7 +83,7 @@ class Stem(Kernel):
         with code.loop(0, self.channels) as channel, code.loop(0, lines) as line:
             y, target = top + line, task.workspace + (channel * lines + line) * pitch
             with code.when(y.within(height)):
-                source = task.input(0) + ((task.picture * self.channels + channel) * height + y) * width
+                source = task.input(0) + ((task.image * self.channels + channel) * height + y) * width
                 memory.clear(code, target, before)
                 memory.copy(code, target + before, source, width)
                 memory.clear(code, target + (before + width), pitch - before - width)
@@ -132,8 +132,6 @@ class Stem(Kernel):
         """The inputs of the same pixels in the next band."""
         height, width = self.down.length, self.across.length
         rows, step = self.pooling * self.down.stride, self.pooling * self.across.stride
-        start = task.input(0) + (
-            (task.picture * self.channels * height + (y + _BAND_ROWS) * rows + 1) * width + x * step
-        )
+        start = task.input(0) + ((task.image * self.channels * height + (y + _BAND_ROWS) * rows + 1) * width + x * step)
         for plane, row, column in product(range(self.channels), range(rows), range(0, columns * step, LINE)):
             (start + ((plane * height + row) * width + column)).prefetch()

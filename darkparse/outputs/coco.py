@@ -49,19 +49,19 @@ def coco_format(inputs: Sequence[Input], names: Sequence[str], annotations: StrP
 
 
 def _own_ids(inputs: Sequence[Input], output_names: OutputNames) -> Callable[[Frame], Id]:
-    """The first of these that tells all pictures apart: COCO's number in the name, the stem, the mirrored path."""
-    if len(inputs) == 1 and inputs[0].kind != "picture":
+    """The first of these that tells all images apart: COCO's number in the name, the stem, the mirrored path."""
+    if len(inputs) == 1 and inputs[0].kind != "image":
         return lambda frame: frame.index or 0
 
     def number(origin: Input) -> int | None:
         match = re.fullmatch(r"(?:COCO_\w+_)?([0-9]{1,18})", output_names.name(origin).stem)
         return int(match[1]) if match else None
 
-    if all(origin.kind == "picture" for origin in inputs):
-        pictures = len(set(map(output_names.name, inputs)))
-        if len(set(map(number, inputs)) - {None}) == pictures:
+    if all(origin.kind == "image" for origin in inputs):
+        images = len(set(map(output_names.name, inputs)))
+        if len(set(map(number, inputs)) - {None}) == images:
             return lambda frame: number(frame.origin) or 0
-        if len({output_names.name(origin).stem for origin in inputs}) == pictures:
+        if len({output_names.name(origin).stem for origin in inputs}) == images:
             return lambda frame: output_names.name(frame.origin).stem
     return lambda frame: output_names.name(frame.origin).as_posix() + ("" if frame.index is None else f"#{frame.index}")
 
@@ -69,7 +69,7 @@ def _own_ids(inputs: Sequence[Input], output_names: OutputNames) -> Callable[[Fr
 def _annotated_ids(
     path: StrPath, inputs: Sequence[Input], names: Sequence[str]
 ) -> tuple[dict[str, Id], list[Id | None]]:
-    """Pictures are matched by the end of their paths, and classes by name."""
+    """Images are matched by the end of their paths, and classes by name."""
     by_path: dict[tuple[str, ...], list[Id]] = defaultdict(list)
     try:
         content = json.loads(read_text(path, MAX_ANNOTATIONS_BYTES, DatasetError))
@@ -87,8 +87,8 @@ def _annotated_ids(
     for origin in inputs:
         parts = Path(absolute(origin.location)).parts
         found = next((by_path[parts[at:]] for at in range(len(parts)) if parts[at:] in by_path), [])
-        if len(found) != 1 or origin.kind != "picture":
-            raise DatasetError(f"{path} lists {origin.name} {len(found)} times. Give the pictures that it describes.")
+        if len(found) != 1 or origin.kind != "image":
+            raise DatasetError(f"{path} lists {origin.name} {len(found)} times. Give the images that it describes.")
         if (other := owners.setdefault(found[0], parts)) != parts:
             raise DatasetError(
                 f"{Path(*other)} and {origin.name} both match image {found[0]} of {path}. Leave one out."

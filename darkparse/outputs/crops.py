@@ -1,4 +1,4 @@
-"""Each box as a picture of its own."""
+"""Each box as an image of its own."""
 
 import math
 import os
@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from darkparse.errors import OutputError
 from darkparse.files.guard import OutputGuard
-from darkparse.files.seals import is_sealed
+from darkparse.files.record import is_ours
 from darkparse.outputs.frame import Frame
 from darkparse.outputs.places import OutputNames, file_name
 from darkparse.sources.images import write_image
@@ -54,10 +54,10 @@ class EarlierCrops:
         origins = {self._names.name(origin): origin for origin in inputs} if crops.folder.is_dir() else {}
         for folder, name, frame, path in _crops_of(origins, crops.folder):
             origin = origins[name]
-            if frame < origin.start or not (folder in own_folders or is_sealed(path, "crop")):
+            if frame < origin.start or not (folder in own_folders or is_ours(path, "crop")):
                 continue
             # Those in another folder may have been sorted by hand, and those of a live source cannot be made again.
-            can_be_remade = folder in own_folders and (origin.is_file or origin.kind == "picture" or origin.start)
+            can_be_remade = folder in own_folders and (origin.is_file or origin.kind == "image" or origin.start)
             guard.check(path, "crop" if can_be_remade else None, "Choose another folder for the crops")
             self._found[name].append(_Earlier(frame, path, _version(path)))
         for earlier in self._found.values():

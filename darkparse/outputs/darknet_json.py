@@ -13,13 +13,13 @@ _OBJECT = (
 
 
 def entry(frame_id: int, filename: str, found: Detections, size: tuple[int, int]) -> str:
-    """One picture's part of the file, with its boxes in the order given. `size` is its width and height."""
+    """One image's part of the file, with its boxes in the order given. `size` is its width and height."""
     objects = (_OBJECT % (box.class_id, json.dumps(box.name), *relative(box, size), box.confidence) for box in found)
     start = f'{{\n "frame_id":{frame_id}, \n "filename":{json.dumps(filename)}, \n "objects": [ \n'
     return f"{start}{SEPARATOR.join(objects)}\n ] \n}}"
 
 
 def relative(box: Box, size: tuple[int, int]) -> tuple[float, float, float, float]:
-    """Centre and size as fractions of the picture."""
+    """Centre and size as fractions of the image."""
     left, top, right, bottom = (value / length for value, length in zip(box.xyxy, size * 2, strict=True))
     return (left + right) / 2, (top + bottom) / 2, right - left, bottom - top

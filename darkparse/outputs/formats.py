@@ -39,7 +39,7 @@ def csv_format(tracked: bool) -> Format:
 
 
 def table_format(named: bool) -> Format:
-    """A table for each picture, under its name if `named`, and for each frame in which something was found."""
+    """A table for each image, under its name if `named`, and for each frame in which something was found."""
 
     def text(frame: Frame) -> str:
         table = _table(frame)

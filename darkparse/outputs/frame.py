@@ -1,4 +1,4 @@
-"""One picture or video frame, with what the model made of it."""
+"""One image or video frame, with what the model made of it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -12,7 +12,7 @@ from darkparse.sources.listing import Input
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """`index` counts a video's frames from 0, and `time` is in seconds. For a picture they and `fps` are None.
+    """`index` counts a video's frames from 0, and `time` is in seconds. For an image they and `fps` are None.
 
     A detector fills `detections`, and a classifier `predictions`.
     """

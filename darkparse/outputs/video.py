@@ -68,7 +68,7 @@ class _Encoder:
         self._sound: Sound | None = None
         source = None if first.live else sources.enter_context(Video(first.origin))  # for what frames do not carry
         if source:
-            if not first.origin.start:  # the sound may start before the picture
+            if not first.origin.start:  # the sound may start before the image
                 self._zero = min(0, max(source.container.start_time or 0, 0) / 1e6 - source.start)
             self._tick = Fraction(source.stream.time_base.numerator, source.stream.time_base.denominator)
             self._end = source.duration - self._zero if source.has_times and source.duration else math.inf
@@ -93,10 +93,10 @@ class _Encoder:
         if (image.shape[1], image.shape[0]) != self._size:  # a stream may also come back at another size
             image = cv2.resize(image, self._size)
         # OpenCV converts several times as fast as FFmpeg, by the formula that _X264 declares.
-        picture = av.VideoFrame.from_numpy_buffer(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), "yuv420p")
+        converted = av.VideoFrame.from_numpy_buffer(cv2.cvtColor(image, cv2.COLOR_BGR2YUV_I420), "yuv420p")
         self._last_time = max(round((frame.time - self._zero) / self._tick), self._last_time + 1)
-        picture.pts, picture.time_base = self._last_time, self._tick
-        self._mux(self._stream.encode(picture))
+        converted.pts, converted.time_base = self._last_time, self._tick
+        self._mux(self._stream.encode(converted))
 
     def finish(self, is_whole: bool) -> None:
         if self._last_time < 0:

@@ -17,7 +17,7 @@ _LARGEST_SIDE = 1280
 
 
 class Window:
-    """A picture stays until a key is pressed, and a video plays no faster than it was recorded."""
+    """An image stays until a key is pressed, and a video plays no faster than it was recorded."""
 
     def __init__(self) -> None:
         # Where it finds no screen, OpenCV's Qt aborts the whole process, so another process tries first.

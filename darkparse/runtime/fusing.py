@@ -16,13 +16,13 @@ if TYPE_CHECKING:
 _CYCLE = 1 / 3.7e9
 _LOADING, _STARTING_THE_COMPILER, _COMPILING_A_KERNEL = 0.02, 0.15, 0.025
 _PLAIN_EXCESS = 1.5  # the plain graph takes this many times the kernels' time more
-_FEWEST_PICTURES, _FEWEST_FLOPS = 4, 5e9  # below either, not even the planning pays
-_OPTIMISED_BYTES_A_PICTURE = 10 << 20
+_FEWEST_IMAGES, _FEWEST_FLOPS = 4, 5e9  # below either, not even the planning pays
+_OPTIMISED_BYTES_PER_IMAGE = 10 << 20
 
 
-def fused(graph: Graph, threads: int, pictures: int | None, flops: float, consume: bool) -> FusedSession | None:
+def fused(graph: Graph, threads: int, images: int | None, flops: float, consume: bool) -> FusedSession | None:
     """None where the plain graph is to run instead. `consume` empties the graph's constants if it is not."""
-    if pictures is not None and pictures < max(_FEWEST_PICTURES, _FEWEST_FLOPS / max(flops, 1)):
+    if images is not None and images < max(_FEWEST_IMAGES, _FEWEST_FLOPS / max(flops, 1)):
         return None
     from darkparse.kernels.machine import this_machine
     from darkparse.runtime.fused.plan import Declined
@@ -34,8 +34,8 @@ def fused(graph: Graph, threads: int, pictures: int | None, flops: float, consum
             raise Declined("there are none for this processor")
         if not (planned := plan(widen_halves(graph), machine)).layers:
             return None
-        if pictures is not None:
-            saved = _PLAIN_EXCESS * pictures * sum(layer.kernel.cycles() for layer in planned.layers) * _CYCLE / threads
+        if images is not None:
+            saved = _PLAIN_EXCESS * images * sum(layer.kernel.cycles() for layer in planned.layers) * _CYCLE / threads
             compiling = _STARTING_THE_COMPILER + _COMPILING_A_KERNEL * len(planned.kernels)
             if saved < _LOADING or (saved < _LOADING + compiling and not is_compiled(planned)):
                 return None
@@ -48,11 +48,11 @@ def fused(graph: Graph, threads: int, pictures: int | None, flops: float, consum
     return FusedSession(planned, program)
 
 
-def is_worth_optimising(graph: Graph, pictures: int | None) -> bool:
-    """onnxruntime's own optimiser copies all weights into another order, which a few pictures do not earn back."""
+def is_worth_optimising(graph: Graph, images: int | None) -> bool:
+    """onnxruntime's own optimiser copies all weights into another order, which a few images do not earn back."""
     weight_bytes = sum(array.nbytes for array in graph.constants.values())
     is_int8 = any(node.op == "QuantizeLinear" for node in graph.nodes)  # which only the optimiser makes integer
-    return pictures is None or is_int8 or weight_bytes < _OPTIMISED_BYTES_A_PICTURE * pictures
+    return images is None or is_int8 or weight_bytes < _OPTIMISED_BYTES_PER_IMAGE * images
 
 
 _say_once = cache(warn)

@@ -17,7 +17,7 @@ from darkparse.runtime.session import Session
 
 Array = NDArray[np.float32]
 
-_QUICK_START_PICTURES = 4  # what `tune=False` prepares for
+_QUICK_START_IMAGES = 4  # what `tune=False` prepares for
 
 
 class Runner:
@@ -35,19 +35,19 @@ class Runner:
         threads: int,
         tune: bool,
         *,
-        pictures: int | None = None,
+        images: int | None = None,
         flops: float = math.inf,
         consume: bool = False,
     ) -> None:
         self._threads = threads
         self._gpu = None if device == "cpu" else GpuRunner(graph, device, threads, tune)
-        self.fused = fused(graph, threads, pictures, flops, consume) if tune and not self._gpu else None
+        self.fused = fused(graph, threads, images, flops, consume) if tune and not self._gpu else None
         self.batch_size = self._gpu.batch_size if self._gpu else self.fused.batch_size if self.fused else 1
         self._run_on_cpu: Callable[[Array, int], list[Array]]
         if self.fused:
             self._run_on_cpu = self.fused.run
         elif not self._gpu:
-            self._run_on_cpu = _PlainSessions(graph, pictures if tune else _QUICK_START_PICTURES).run
+            self._run_on_cpu = _PlainSessions(graph, images if tune else _QUICK_START_IMAGES).run
 
     def run(self, batch: Array, threads: int | None = None) -> list[Array]:
         """The outputs for [B, C, H, W]. Callers that each have a core pass `threads=1`, which takes no more memory."""
@@ -56,7 +56,7 @@ class Runner:
         threads = threads or self._threads
         size = max(1, min(self.batch_size, len(batch) // threads))
         parts = [batch[start : start + size] for start in range(0, len(batch), size)]
-        # A picture a core is quicker than all cores on each picture, which have to wait for one another's results.
+        # An image a core is quicker than all cores on each image, which have to wait for one another's results.
         shared_out = len(parts) - len(parts) % threads if threads > 1 else 0
         results: list[list[Array]] = []
         if shared_out:
@@ -69,9 +69,9 @@ class Runner:
 class _PlainSessions:
     """One for each number of threads that is asked for."""
 
-    def __init__(self, graph: Graph, pictures: int | None) -> None:
+    def __init__(self, graph: Graph, images: int | None) -> None:
         self._input = graph.inputs[0].name
-        self._open = partial(Session, graph, "cpu", optimise=is_worth_optimising(graph, pictures))
+        self._open = partial(Session, graph, "cpu", optimise=is_worth_optimising(graph, images))
         self._sessions: dict[tuple[int, int], Session] = {}
         self._lock = Lock()
 

@@ -68,13 +68,13 @@ class _Paths:
         return await self.detect(request)
 
     async def detect(self, request: Request) -> Response:
-        """A form gets DeepStack's answer, and a plain picture gets the record of `detect --format jsonl`."""
-        async with self._uploads.read(request) as (picture, fields):
+        """A form gets DeepStack's answer, and a plain image gets the record of `detect --format jsonl`."""
+        async with self._uploads.read(request) as (image, fields):
             self._check_key(request, fields)
-            if picture is None:
-                raise HTTPException(400, "The form has no picture. Send it as a file named image.")
+            if image is None:
+                raise HTTPException(400, "The form has no image. Send it as a file named image.")
             criteria = self._criteria(request, fields)
-            frame, *seconds = await self._workers.detect(picture, criteria, request.receive)
+            frame, *seconds = await self._workers.detect(image, criteria, request.receive)
         found = frame.detections[: self._settings.max_boxes]
         is_plain = fields is None
         return JSONResponse(

@@ -17,9 +17,9 @@ _LONGEST_FIELD = 4096
 
 
 class Upload(NamedTuple):
-    """`fields` is None for a plain body, and `picture` is None for a form without one."""
+    """`fields` is None for a plain body, and `image` is None for a form without one."""
 
-    picture: bytes | None
+    image: bytes | None
     fields: dict[str, str] | None
 
 
@@ -76,8 +76,8 @@ async def _form(request: Request, chunks: AsyncGenerator[bytes, None]) -> Upload
     try:
         form = await parser.parse()
     except (MultiPartException, ValueError) as cause:
-        raise HTTPException(400, f"The form cannot be read: {cause} Send the picture as a file named image.") from None
+        raise HTTPException(400, f"The form cannot be read: {cause} Send the image as a file named image.") from None
     image = form.get("image")
-    picture = await image.read() if isinstance(image, UploadFile) else None
+    content = await image.read() if isinstance(image, UploadFile) else None
     await form.close()
-    return Upload(picture, {name: value for name, value in form.items() if isinstance(value, str)})
+    return Upload(content, {name: value for name, value in form.items() if isinstance(value, str)})

@@ -1,4 +1,4 @@
-"""The threads that decode pictures and run the model, behind a queue of bounded length."""
+"""The threads that decode images and run the model, behind a queue of bounded length."""
 
 import asyncio
 import time
@@ -16,19 +16,19 @@ from starlette.exceptions import HTTPException
 from darkparse.detection.criteria import Criteria
 from darkparse.detection.sampling import Pixels
 from darkparse.errors import SourceError, logger
+from darkparse.jobs.pipeline import frames_at_a_time
 from darkparse.model import Model
 from darkparse.outputs.frame import Frame
 from darkparse.server.limits import Limits
 from darkparse.sources.images import TooManyPixels, read_image
 from darkparse.sources.listing import Input
 from darkparse.sources.opencv import cv2
-from darkparse.streaming.pipeline import frames_at_a_time
 
-_ORIGIN = Input("upload", "picture")
+_ORIGIN = Input("upload", "image")
 
 
 class Answer(NamedTuple):
-    """`total_seconds` is `detect_seconds` and the time to decode. Pictures that run together share both evenly."""
+    """`total_seconds` is `detect_seconds` and the time to decode. Images that run together share both evenly."""
 
     frame: Frame
     detect_seconds: float
@@ -44,14 +44,14 @@ class _Refusal(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class _Order:
-    picture: bytes
+    image: bytes
     criteria: Criteria
     result: asyncio.Future[Answer | _Refusal]
 
 
 _Results = dict[_Order, Answer | _Refusal]
 
-_FAILED = _Refusal(500, "The server failed on this picture. Its own output says why.")
+_FAILED = _Refusal(500, "The server failed on this image. Its own output says why.")
 _ABANDONED = _Refusal(400, "The client has left.")
 
 
@@ -72,11 +72,11 @@ class Workers:
         for threads in (None, 1):
             self._model.detect_batch([self._decoded(blank.tobytes())], criteria, threads)
 
-    async def detect(self, picture: bytes, criteria: Criteria, hang_up: Callable[[], Awaitable[Any]]) -> Answer:
-        """If `hang_up` returns first, the picture leaves the queue, as nobody waits for its answer."""
+    async def detect(self, image: bytes, criteria: Criteria, hang_up: Callable[[], Awaitable[Any]]) -> Answer:
+        """If `hang_up` returns first, the image leaves the queue, as nobody waits for its answer."""
         if self._unanswered >= self._model.threads + self._limits.waiting:
-            raise HTTPException(503, "The server's queue is full. Try again, or send fewer pictures.")
-        order = _Order(picture, criteria, asyncio.get_running_loop().create_future())
+            raise HTTPException(503, "The server's queue is full. Try again, or send fewer images.")
+        order = _Order(image, criteria, asyncio.get_running_loop().create_future())
         with self._lock:
             self._unanswered += 1
             self._waiting.append(order)
@@ -107,7 +107,7 @@ class Workers:
             results: _Results = {}
             try:
                 self._answer(first, results)
-            except Exception as error:  # such as a lack of memory, which the next picture may not meet
+            except Exception as error:  # such as a lack of memory, which the next image may not meet
                 logger.error("Error: a request failed: %r", error)
             first.result.get_loop().call_soon_threadsafe(_deliver, results)
 
@@ -118,7 +118,7 @@ class Workers:
         while order:
             results[order] = _FAILED
             try:
-                images[order] = self._decoded(order.picture)
+                images[order] = self._decoded(order.image)
             except SourceError as error:
                 results[order] = _Refusal(413 if isinstance(error, TooManyPixels) else 400, str(error))
             order = self._companion(first.criteria, list(images.values())) if images else None
@@ -130,7 +130,7 @@ class Workers:
             results[order] = Answer(frame, (ended - decoded) / len(images), (ended - started) / len(images))
 
     def _companion(self, criteria: Criteria, images: list[Pixels]) -> _Order | None:
-        """The next order, if it can run with these pictures and the other threads are left their share."""
+        """The next order, if it can run with these images and the other threads are left their share."""
         largest = max(image.shape[0] * image.shape[1] for image in images)
         most = frames_at_a_time(self._model, bool(criteria.tile), largest)
         with self._lock:
@@ -138,9 +138,9 @@ class Workers:
             is_alike = self._waiting and self._waiting[0].criteria == criteria
             return self._waiting.popleft() if has_room and is_alike else None
 
-    def _decoded(self, picture: bytes) -> Pixels:
+    def _decoded(self, image: bytes) -> Pixels:
         return read_image(
-            picture,
+            image,
             name="The upload",
             alpha=self._model.network.takes_alpha,
             pixel_range=self._model.pixel_range,

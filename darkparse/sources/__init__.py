@@ -1,1 +1,1 @@
-"""Pictures, folders, video and streams, as frames."""
+"""Images, folders, video and streams, as frames."""

@@ -122,7 +122,7 @@ def _is_media_file(address: str) -> bool:
 
 
 def _without_tokens(place: str) -> str:
-    """In the path, except for the name of a picture or video."""
+    """In the path, except for the name of an image or video."""
     host, slash, path = place.partition("/")
     name_at = path.rfind("/") + 1 if _is_media_file(path) else len(path)
     return host + slash + _TOKEN.sub("***", path[:name_at]) + path[name_at:]

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from darkparse.errors import SourceError
 
 PixelRange: TypeAlias = tuple[float, float] | Literal["auto"]
-"""The values of black and white. With "auto" they are each picture's lowest and highest."""
+"""The values of black and white. With "auto" they are each image's lowest and highest."""
 
 _FULL_16_BITS = (0, 2**16 - 1)
 _LEAST_16_BIT_SPAN = 2**14  # sensors of 10 to 14 bits stay below it, and would turn nearly flat
@@ -36,7 +36,7 @@ def as_pixel_range(value: str | Sequence[float] | None) -> PixelRange | None:
 def in_8_bits(
     image: NDArray[Any], name: str, wanted: PixelRange | None, declared: tuple[float, float] | None = None
 ) -> NDArray[np.uint8]:
-    """The user's `wanted` range applies to deep pictures only, and wins over the one that the file declares."""
+    """The user's `wanted` range applies to deep images only, and wins over the one that the file declares."""
     if image.dtype == np.uint8:
         return image if declared in (None, (0, 255)) else _scaled(image, *declared or (0, 255))
     black, white = _extremes(image) if wanted == "auto" else wanted or declared or _usual_range(image, name)

@@ -22,7 +22,7 @@ from darkparse.sources.video import Video, declared_frames
 Source: TypeAlias = ImageLike | int | Input | Iterable[ImageLike | int | Input]
 
 _LONGEST_SKIP = 10  # frames
-_ONE_PICTURE = (np.ndarray, bytes, bytearray, memoryview, PillowImage, OpenFile)
+_ONE_IMAGE = (np.ndarray, bytes, bytearray, memoryview, PillowImage, OpenFile)
 
 
 class VideoReader:
@@ -59,14 +59,14 @@ def is_at_hand(source: Source) -> bool:
 def parts_of(source: Source, every: int = 1, threads: int = 1) -> Generator[SourcePart, None, None]:
     """`every` thins out videos and streams. `threads` decode a video."""
     is_batch = isinstance(source, np.ndarray) and source.ndim == 4
-    is_single = isinstance(source, (str, *_ONE_PICTURE)) or not isinstance(source, Iterable)
+    is_single = isinstance(source, (str, *_ONE_IMAGE)) or not isinstance(source, Iterable)
     items: Any = [source] if is_single and not is_batch else source
     for position, item in enumerate(items):
-        if isinstance(item, _ONE_PICTURE):
-            yield RawFrame(Input(f"<picture {position}>", "picture"), _kept(item))
+        if isinstance(item, _ONE_IMAGE):
+            yield RawFrame(Input(f"<image {position}>", "image"), _kept(item))
             continue
         if not isinstance(item, str | os.PathLike | int | Input):
-            raise SourceError(f"A source must be a path, an address, a camera or a picture, not {type(item).__name__}.")
+            raise SourceError(f"A source must be a path, an address, a camera or an image, not {type(item).__name__}.")
         try:
             inputs = [item] if isinstance(item, Input) else inputs_of(item)
         except SourceError as error:
@@ -75,7 +75,7 @@ def parts_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Sour
         more_items = isinstance(items, list | tuple) and position + 1 < len(items)
         for origin, following in pairwise(chain(inputs, [None])):
             assert origin
-            if origin.kind == "picture":
+            if origin.kind == "image":
                 yield RawFrame(origin)
                 continue
             frames = _frames(origin, every, threads, is_last=following is None and not more_items)
@@ -88,7 +88,7 @@ def parts_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Sour
 
 
 def pixels_of(frame: RawFrame, alpha: bool, pixel_range: PixelRange | None = None) -> NDArray[np.uint8]:
-    """Decode a picture. This is the slow part of reading, so it is left to the workers."""
+    """Decode an image. This is the slow part of reading, so it is left to the workers."""
     if frame.image is not None:
         return as_pixels(frame.image, alpha=alpha, pixel_range=pixel_range)
     origin = frame.origin
@@ -100,7 +100,7 @@ def count_frames(inputs: Iterable[Input], every: int = 1) -> int | None:
     """How many frames to expect, or None where a source does not tell."""
     total = 0
     for origin in inputs:
-        if origin.kind == "picture":
+        if origin.kind == "image":
             total += 1
         elif origin.is_file and (declared := declared_frames(origin)):
             total += len(range(origin.start + -origin.start % every, declared, every))
@@ -109,11 +109,11 @@ def count_frames(inputs: Iterable[Input], every: int = 1) -> int | None:
     return total
 
 
-def _kept(picture: Any) -> Any:
+def _kept(image: Any) -> Any:
     """The caller may refill its buffer or close its file before a worker comes to it."""
-    if isinstance(picture, np.ndarray | PillowImage):
-        return picture.copy()
-    return content_of(picture) if isinstance(picture, OpenFile) else bytes(picture)
+    if isinstance(image, np.ndarray | PillowImage):
+        return image.copy()
+    return content_of(image) if isinstance(image, OpenFile) else bytes(image)
 
 
 def _frames(origin: Input, every: int, threads: int, is_last: bool) -> Generator[RawFrame | SourceError, None, None]:

@@ -1,4 +1,4 @@
-"""Pictures as 8-bit arrays: grey [H, W], BGR [H, W, 3] or BGRA [H, W, 4], upright."""
+"""Images as 8-bit arrays: grey [H, W], BGR [H, W, 3] or BGRA [H, W, 4], upright."""
 
 import io
 import os
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from darkparse.errors import DarkparseError, OutputError, SourceError
 from darkparse.files.paths import StrPath, expanded
-from darkparse.files.seals import Kind
+from darkparse.files.record import Kind
 from darkparse.files.writing import write_whole
 from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.codecs import open_encoded
@@ -23,11 +23,11 @@ from darkparse.sources.opencv import cv2
 from darkparse.sources.suffixes import LIST_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 
 MAX_IMAGE_PIXELS = 250_000_000
-MAX_RECEIVED_BYTES = 200_000_000  # of a picture from an address or a pipe
+MAX_RECEIVED_BYTES = 200_000_000  # of an image from an address or a pipe
 
 
 class TooManyPixels(SourceError):
-    """A picture was refused for its size, before it was decoded."""
+    """An image was refused for its size, before it was decoded."""
 
 
 @runtime_checkable
@@ -44,13 +44,13 @@ class OpenFile(Protocol):
 
 
 EncodedImage: TypeAlias = StrPath | bytes | bytearray | memoryview | OpenFile
-"""A picture file: its path, its address, its content, or the file itself, opened with "rb"."""
+"""An image file: its path, its address, its content, or the file itself, opened with "rb"."""
 
 ImageLike: TypeAlias = EncodedImage | NDArray[Any] | PillowImage
 
 
 def as_pixels(image: ImageLike, *, alpha: bool = False, pixel_range: PixelRange | None = None) -> NDArray[np.uint8]:
-    """An array in OpenCV's channel order, a PIL image, or a picture file. Only with `alpha` is a file's alpha kept."""
+    """An array in OpenCV's channel order, a PIL image, or an image file. Only with `alpha` is a file's alpha kept."""
     if isinstance(image, np.ndarray):
         _check_array(image, pixel_range)
         return in_8_bits(image[..., 0] if image.shape[2:] == (1,) else image, "The array", pixel_range)
@@ -66,9 +66,9 @@ def as_pixels(image: ImageLike, *, alpha: bool = False, pixel_range: PixelRange 
         type(None): " cv2.imread gives None for a file that it cannot read.",
         int: " For a camera, use `stream`.",
     }
-    hint = hints.get(type(image), " For several pictures, use `stream`." if hasattr(image, "__iter__") else "")
+    hint = hints.get(type(image), " For several images, use `stream`." if hasattr(image, "__iter__") else "")
     raise SourceError(
-        "A picture must be a path, an address, encoded bytes, an open file, an array or a PIL image, "
+        "An image must be a path, an address, encoded bytes, an open file, an array or a PIL image, "
         f"not {type(image).__name__}.{hint}"
     )
 
@@ -84,7 +84,7 @@ def read_image(
 ) -> NDArray[np.uint8]:
     """BGR, with the pixels that OpenCV gives Darknet.
 
-    A file with several pages needs `page`, one of its `page_offsets`. `name` stands for the picture in messages.
+    A file with several pages needs `page`, one of its `page_offsets`. `name` stands for the image in messages.
     """
     with _opened(image, name) as encoded:
         if page is not None:
@@ -110,13 +110,13 @@ def image_size(image: EncodedImage) -> tuple[int, int]:
 
 
 def page_offsets(image: EncodedImage) -> list[int]:
-    """Where each of a picture's pages starts in its file."""
+    """Where each of an image's pages starts in its file."""
     with _opened(image) as encoded:
         return encoded.pages()
 
 
 def content_of(file: OpenFile) -> bytes:
-    """What is left to read of a picture that is open."""
+    """What is left to read of an image that is open."""
     if isinstance(file, io.TextIOBase) or getattr(file, "closed", False):
         raise SourceError(f'{_name_of(file)} is closed, or open as text. Open it with "rb".')
     content = io.BytesIO()
@@ -143,13 +143,13 @@ def write_image(path: StrPath, image: NDArray[np.uint8], kind: Kind | None = Non
 
 def _check_array(image: NDArray[Any], pixel_range: PixelRange | None) -> None:
     if not image.size or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (1, 3, 4))):
-        hint = " For several pictures, use `stream`." if image.ndim == 4 else ""
+        hint = " For several images, use `stream`." if image.ndim == 4 else ""
         raise SourceError(
-            f"A picture array must be [height, width] or [height, width, 1, 3 or 4], not {image.shape}.{hint}"
+            f"An image array must be [height, width] or [height, width, 1, 3 or 4], not {image.shape}.{hint}"
         )
     if image.dtype not in (np.uint8, np.uint16) and not (pixel_range and image.dtype.kind in "iuf"):
         raise SourceError(
-            f"A picture array must be uint8 or uint16, not {image.dtype}. Scale it to 0..255 and cast it, "
+            f"An image array must be uint8 or uint16, not {image.dtype}. Scale it to 0..255 and cast it, "
             "or load the model with pixel_range=."
         )
 
@@ -163,7 +163,7 @@ def _opened(image: EncodedImage, name: str | None = None) -> Iterator[Encoded]:
             encoded = open_encoded(file, name)
         except SourceError:
             if suffix_of(name) in VIDEO_SUFFIXES | LIST_SUFFIXES:
-                raise SourceError(f"{name} is no picture. Use `stream`, or the command `detect`.") from None
+                raise SourceError(f"{name} is no image. Use `stream`, or the command `detect`.") from None
             raise
         yield encoded
 
@@ -174,7 +174,7 @@ def _file_of(image: EncodedImage) -> tuple[BinaryIO, str]:
         path = os.fspath(image)
         return (_downloaded(path), without_secrets(path)) if is_address(path) else (_open(path), path)
     if isinstance(image, bytes | bytearray | memoryview):
-        return io.BytesIO(image), "The picture"
+        return io.BytesIO(image), "The image"
     return io.BytesIO(content_of(image)), _name_of(image)
 
 
@@ -204,7 +204,7 @@ def _open_at_once(path: str, flags: int) -> int:
 def _downloaded(address: str) -> BinaryIO:
     name = without_secrets(address)
     if not address.lower().startswith(("http://", "https://")):
-        raise SourceError(f"{name} is no picture's address, which starts with http. For a stream, use `stream`.")
+        raise SourceError(f"{name} is no image's address, which starts with http. For a stream, use `stream`.")
     try:
         return io.BytesIO(b"".join(download(address, MAX_RECEIVED_BYTES)))
     except SourceError as cause:

@@ -1,4 +1,4 @@
-"""From what a user typed to the pictures, videos and streams that it stands for."""
+"""From what a user typed to the images, videos and streams that it stands for."""
 
 import glob
 import os
@@ -28,10 +28,10 @@ class Page(NamedTuple):
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Input:
-    """One picture, video or stream. `location` may hold a password, so only `name` is ever shown."""
+    """One image, video or stream. `location` may hold a password, so only `name` is ever shown."""
 
     location: str
-    kind: Literal["picture", "video", "stream", "camera"]
+    kind: Literal["image", "video", "stream", "camera"]
     root: str | None = None  # the folder that it was found under
     start: int = 0  # the first frame that is wanted
     page: Page | None = None
@@ -43,7 +43,7 @@ class Input:
 
     @property
     def is_file(self) -> bool:
-        return self.kind in ("picture", "video") and not is_address(self.location)
+        return self.kind in ("image", "video") and not is_address(self.location)
 
     @property
     def name(self) -> str:
@@ -73,7 +73,7 @@ def inputs_of(source: StrPath | int) -> list[Input]:
     if is_address(text):
         return [_addressed(text)]
     if os.path.isdir(text):  # noqa: PTH112  (never raises)
-        return _some(_inputs(files_in(text), text), f"{text} holds no pictures or videos")
+        return _some(_inputs(files_in(text), text), f"{text} holds no images or videos")
     if os.path.lexists(text):
         return _some(_inputs(_listed(Path(text)) if _is_list(text) else [text]), f"{text} lists no paths")
     if isinstance(source, str) and re.fullmatch(r"[0-9]{1,3}", text):
@@ -82,9 +82,7 @@ def inputs_of(source: StrPath | int) -> list[Input]:
         raise SourceError(f"{without_secrets(text)}: No such file or folder. Check the path.")
     if matches := files_matching(text):
         return list(_inputs(matches, str(pattern_root(text))))
-    raise SourceError(
-        f"No picture or video matches {without_secrets(text)}. Check the pattern; ** searches subfolders."
-    )
+    raise SourceError(f"No image or video matches {without_secrets(text)}. Check the pattern; ** searches subfolders.")
 
 
 def arriving_inputs() -> Iterator[list[Input]]:
@@ -119,9 +117,9 @@ def _inputs(locations: Iterable[str], root: str | None = None) -> Iterator[Input
         if is_address(location):
             yield _addressed(location)
         elif (suffix := suffix_of(location)) in (".tif", ".tiff"):
-            yield from _pages(Input(location, "picture", root))
+            yield from _pages(Input(location, "image", root))
         else:
-            yield Input(location, "video" if suffix in VIDEO_SUFFIXES else "picture", root)
+            yield Input(location, "video" if suffix in VIDEO_SUFFIXES else "image", root)
 
 
 def _pages(tiff: Input) -> list[Input]:
@@ -137,8 +135,8 @@ def _addressed(location: str) -> Input:
         address = urlsplit(location)
     except ValueError:
         return Input(location, "stream")
-    is_picture = address.scheme in ("http", "https") and suffix_of(address.path) in IMAGE_SUFFIXES
-    return Input(location, "picture" if is_picture else "stream")
+    is_image = address.scheme in ("http", "https") and suffix_of(address.path) in IMAGE_SUFFIXES
+    return Input(location, "image" if is_image else "stream")
 
 
 def _some(inputs: Iterable[Input], complaint: str) -> list[Input]:

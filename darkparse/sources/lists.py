@@ -1,4 +1,4 @@
-"""Lists of pictures and videos, in a file or on standard input."""
+"""Lists of images and videos, in a file or on standard input."""
 
 import os
 import re
@@ -49,7 +49,7 @@ def arriving_mentions() -> Iterator[list[str]]:
     for chunk in chain(iter(lambda: sys.stdin.buffer.read1(_LONGEST_LINE), b""), [b"\n"]):  # type: ignore[union-attr]
         *lines, unfinished = re.split(rb"[\r\n\0]", unfinished + chunk)
         if re.search(rb"[\x01-\x08\x0e-\x19]", chunk) or len(unfinished) > _LONGEST_LINE:
-            raise SourceError("Standard input is no list of paths. Give a picture or video by its path.")
+            raise SourceError("Standard input is no list of paths. Give an image or video by its path.")
         if mentions := [expanded(mention) for line in lines if (mention := _mention_in(os.fsdecode(line)))]:
             yield mentions
 

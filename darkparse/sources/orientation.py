@@ -1,4 +1,4 @@
-"""Turning pictures and frames upright, by EXIF's numbers for the eight ways in which one can be stored."""
+"""Turning images and frames upright, by EXIF's numbers for the eight ways in which one can be stored."""
 
 from typing import Any
 

@@ -4,7 +4,7 @@ from darkparse.sources.listing import Input
 
 
 class RawFrame(NamedTuple):
-    """A frame before the network has seen it. A picture has no number, and its file is read later, by a worker."""
+    """A frame before the network has seen it. An image has no number, and its file is read later, by a worker."""
 
     origin: Input
     image: Any = None

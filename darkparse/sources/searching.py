@@ -1,4 +1,4 @@
-"""The pictures and videos in a folder, or that match a pattern."""
+"""The images and videos in a folder, or that match a pattern."""
 
 import glob
 import os
@@ -9,7 +9,7 @@ from itertools import takewhile
 from pathlib import Path
 
 from darkparse.errors import logger, warn
-from darkparse.files.seals import is_sealed
+from darkparse.files.record import is_ours
 from darkparse.messages import counted, listed
 from darkparse.sources.suffixes import MEDIA_SUFFIXES, UNREAD_SUFFIXES, suffix_of
 
@@ -51,7 +51,7 @@ def natural_order(path: str) -> tuple[list[list[str | int]], str]:
 
 
 def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
-    """Links are followed, but not in circles. Hidden entries, such as macOS's `._a.jpg`, are not pictures."""
+    """Links are followed, but not in circles. Hidden entries, such as macOS's `._a.jpg`, are not images."""
     if (real := os.path.realpath(folder)) in above:
         return
     try:
@@ -83,7 +83,7 @@ def _sifted(paths: Iterable[str], source: str) -> list[str]:
     for path in paths:
         if suffix_of(path) in UNREAD_SUFFIXES:
             unread.append(path)
-        elif path.endswith(".detections.jpg") or is_sealed(path, "picture", "video", "plot"):
+        elif path.endswith(".detections.jpg") or is_ours(path, "image", "video", "plot"):
             ours.append(path)
         else:
             wanted.append(path)

@@ -21,7 +21,7 @@ UNREAD_SUFFIXES = frozenset(
      ".jpf", ".mpo", ".apng", ".exr", ".hdr", ".pfm", ".pam", ".tga", ".pcx", ".dds", ".psd", ".svg", ".dcm", ".fits",
      ".3g2", ".f4v", ".m2v", ".divx", ".dv", ".rm", ".rmvb", ".ivf", ".mod", ".tod", ".insv", ".braw", ".r3d"}
 )  # fmt: skip
-"""Pictures and video that a search of a folder passes over, and counts."""
+"""Images and video that a search of a folder passes over, and counts."""
 
 
 def suffix_of(path: str) -> str:

@@ -88,12 +88,12 @@ class Video:
 
     @property
     def start(self) -> float:
-        """When the picture starts, in seconds on the file's own clock."""
+        """When the image starts, in seconds on the file's own clock."""
         return float((self.stream.start_time or 0) * self.stream.time_base)
 
     @property
     def duration(self) -> float:
-        """The picture's declared length in seconds, or 0. Matroska keeps it in a tag, as the sound may differ."""
+        """The image's declared length in seconds, or 0. Matroska keeps it in a tag, as the sound may differ."""
         try:
             hours, minutes, seconds = map(float, self.stream.metadata["DURATION"].split(":"))
         except (KeyError, ValueError):

@@ -1,4 +1,4 @@
-"""One training picture from a stored one: Darknet's random crops, flips, colour shifts and mosaic, on 8-bit pixels."""
+"""One training image from a stored one: Darknet's random crops, flips, colour shifts and mosaic, on 8-bit pixels."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -20,7 +20,7 @@ _LEVELS = np.arange(256, dtype=np.float32)
 
 
 class Scene(NamedTuple):
-    """RGB or grey pixels, with their objects' corners as fractions of the picture."""
+    """RGB or grey pixels, with their objects' corners as fractions of the image."""
 
     pixels: Pixels
     corners: Floats
@@ -64,7 +64,7 @@ class Augmenter:
             raise net.error("training implements mosaic=1 for detectors only. Remove it.", "mosaic")
 
     def __call__(self, scene: Scene, fill: tuple[float, ...], size: Sides, random: Generator) -> Scene:
-        """`fill` is the colour beyond the picture's edges."""
+        """`fill` is the colour beyond the image's edges."""
         source = np.array(scene.pixels.shape[1::-1], float)
         matrix = self._window(self._head, source, size, random) if self._head else self._turned(source, size, random)
         if self._net.flip and random.random() < 0.5:
@@ -89,7 +89,7 @@ class Augmenter:
         return np.column_stack([np.diag(scale), np.divide(size, 2) - centre * scale])
 
     def _turned(self, source: Floats, size: Sides, random: Generator) -> Floats:
-        """A classifier's crop: the shorter side gets a random length, and the picture a random tilt and stretch."""
+        """A classifier's crop: the shorter side gets a random length, and the image a random tilt and stretch."""
         keys = self._net
         lengths = keys.min_crop or keys.min_ratio * self._width, keys.max_crop or keys.max_ratio * self._width
         stretch = np.array([_factor(keys.aspect, random), 1])
@@ -115,7 +115,7 @@ class Augmenter:
 
 
 def mosaic(scenes: list[Scene], random: Generator) -> Scene:
-    """Each of four pictures of one size fills a quadrant around a random point with a random part of itself."""
+    """Each of four images of one size fills a quadrant around a random point with a random part of itself."""
     size = np.array(scenes[0].pixels.shape[1::-1])
     cut = (random.uniform(0.2, 0.8, 2) * size).astype(int)
     pixels, corners = np.empty_like(scenes[0].pixels), []

@@ -23,17 +23,17 @@ from darkparse.training.augment import Augmenter, Scene, Sides, mosaic
 from darkparse.training.losses.matching import Truths
 from darkparse.training.recipe import SIZE_PERIOD, Recipe, training_sizes
 
-CACHE_BYTES = 2**30  # of decoded pictures
+CACHE_BYTES = 2**30  # of decoded images
 
 _MOST_LOADERS = 8
-_OVERSIZE = 2  # pictures are kept at up to this many times the largest input, which leaves detail for any crop
-_ORDER, _SIZE, _PICTURE = range(3)  # separate random streams
+_OVERSIZE = 2  # images are kept at up to this many times the largest input, which leaves detail for any crop
+_ORDER, _SIZE, _IMAGE = range(3)  # separate random streams
 
 
 class Example(NamedTuple):
-    """`box` is centres and sizes as fractions. A classifier's picture has one box, which is never looked at.
+    """`box` is centres and sizes as fractions. A classifier's image has one box, which is never looked at.
 
-    A picture that has only a class, for a detector with a tree, has one box of zeros.
+    An image that has only a class, for a detector with a tree, has one box of zeros.
     """
 
     image: Path
@@ -90,17 +90,17 @@ class Batches:
             pool.shutdown(cancel_futures=True)
             cv2.setNumThreads(opencv_threads)
 
-    def sample(self, pictures: float) -> Iterator[Batch]:
+    def sample(self, images: float) -> Iterator[Batch]:
         """A fixed few mini-batches at the cfg's own size, to measure batch statistics on."""
-        numbers = range(math.ceil(pictures / self._recipe.mini_batch))
+        numbers = range(math.ceil(images / self._recipe.mini_batch))
         return (self.make(number, self._network.size) for number in numbers)
 
     def make(self, number: int, size: Sides | None = None) -> Batch:
-        pictures, size = self._recipe.mini_batch, size or self.size_at(number // self._recipe.subdivisions + 1)
-        images = np.empty((pictures, self._network.input.channels, size[1], size[0]), np.float32)
+        count, size = self._recipe.mini_batch, size or self.size_at(number // self._recipe.subdivisions + 1)
+        images = np.empty((count, self._network.input.channels, size[1], size[0]), np.float32)
         parts = []
         for slot, planes in enumerate(images):
-            scene, boxless = self._scene(number * pictures + slot, size)
+            scene, boxless = self._scene(number * count + slot, size)
             for plane, pixels in zip(planes, cv2.split(scene.pixels), strict=True):
                 np.multiply(pixels, np.float32(1 / 255), out=plane)
             whole = Truths(np.array([slot]), np.zeros((1, 4), np.float32), scene.class_id)
@@ -108,8 +108,8 @@ class Batches:
         return Batch(images, Truths(*map(np.concatenate, zip(*parts, strict=True))))
 
     def _scene(self, position: int, size: Sides) -> tuple[Scene, bool]:
-        """Each epoch shows every picture once, in a new order. Also says whether this one is boxless."""
-        random = default_rng([self._seed, _PICTURE, position])
+        """Each epoch shows every image once, in a new order. Also says whether this one is boxless."""
+        random = default_rng([self._seed, _IMAGE, position])
         epoch, place = divmod(position, len(self._examples))
         chosen = [self._order(epoch)[place]]
         if self._augment.mosaic and random.random() < 0.5:
@@ -128,7 +128,7 @@ class Batches:
         return Truths(np.full(len(box), slot), box, scene.class_id[kept])
 
     def _stored(self, index: int) -> tuple[Scene, tuple[float, ...]]:
-        """A picture and its mean colour."""
+        """An image and its mean colour."""
         if index in self._cache:
             return self._cache[index]
         example = self._examples[index]

@@ -10,22 +10,22 @@ import numpy as np
 from darkparse.darknet.names import are_numbered, numbered
 from darkparse.darknet.network import Network
 from darkparse.darknet.weights import Weights
-from darkparse.datasets.accuracy import Accuracy
-from darkparse.datasets.duplicates import shared_pictures
-from darkparse.datasets.evaluation import evaluate
+from darkparse.datasets.duplicates import shared_images
 from darkparse.datasets.fit import warn_of_misfits
 from darkparse.datasets.labels import Classified, Indices, Labels
 from darkparse.datasets.reader import Dataset, Split
 from darkparse.datasets.scoring import Scores, check_scorable
 from darkparse.detection.geometry import choose_resize
 from darkparse.errors import DatasetError, logger, warn
+from darkparse.evaluation.accuracy import Accuracy
+from darkparse.evaluation.evaluate import evaluate
 from darkparse.graph.body import Body, build_graph
 from darkparse.model import Model
-from darkparse.models.locate import ModelFiles
 from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import read_image
 from darkparse.training.batches import Example
 from darkparse.training.trees import mapped_nodes, node_names, nodes_of
+from darkparse.zoo.locate import ModelFiles
 
 _Labelled = TypeVar("_Labelled", bound=Labels | Classified)
 
@@ -42,7 +42,7 @@ class TrainingData:
     pixel_range: PixelRange | None = None
 
     def digest(self) -> str:
-        """Changes with the pictures' names, order and labels, but not when the dataset is moved."""
+        """Changes with the images' names, order and labels, but not when the dataset is moved."""
         total = hashlib.sha256()
         for image, box, class_id in self.examples:
             total.update(ascii(image.name).encode() + box.tobytes() + class_id.tobytes())
@@ -67,7 +67,7 @@ def read_training_data(
     seed: int = 0,
     pixel_range: str | Sequence[float] | None = None,
 ) -> TrainingData:
-    """With `valid`, that share of the training split is held out to validate on. Every picture is decoded once."""
+    """With `valid`, that share of the training split is held out to validate on. Every image is decoded once."""
 
     def read(split: Split, names: Sequence[str] | None = None) -> Labels | Classified:
         if network.heads:
@@ -93,20 +93,20 @@ def read_training_data(
         warn_of_misfits(labels, network)
     if isinstance(validation, Labels):
         check_scorable(validation, 0)
-    if validation:  # deep pictures that lack their range are named now, not at the first validation
+    if validation:  # deep images that lack their range are named now, not at the first validation
         read_image(validation.images[0], pixel_range=black_and_white)
-    if validation and (shared := shared_pictures(labels.images, validation.images)):
+    if validation and (shared := shared_images(labels.images, validation.images)):
         warn(
-            f"{len(shared):,} of the {len(validation):,} validation pictures are also trained on, such as "
+            f"{len(shared):,} of the {len(validation):,} validation images are also trained on, such as "
             f"{shared[0][1]}, so the scores will be too high. Remove them from one split, or give --valid 0.2."
         )
     return TrainingData(labels.names, examples, validation, black_and_white)
 
 
 def _held_out(labels: Labels | Classified, share: float, seed: int) -> tuple[Labels | Classified, Labels | Classified]:
-    """Evenly spaced picks from the pictures shuffled within their rarest class, so that each class gives its share."""
+    """Evenly spaced picks from the images shuffled within their rarest class, so that each class gives its share."""
     if len(labels) < 2:
-        raise DatasetError("One picture cannot be split. Add more, or leave out --valid.")
+        raise DatasetError("One image cannot be split. Add more, or leave out --valid.")
     count = min(max(1, round(share * len(labels))), len(labels) - 1)
     image_id = labels.image_id if isinstance(labels, Labels) else np.arange(len(labels))
     rank = np.bincount(labels.class_id, minlength=len(labels.names)).argsort(kind="stable").argsort()
@@ -132,7 +132,7 @@ def _numbered_as(network: Network, labels: _Labelled, dataset: Dataset) -> _Labe
 
 
 def _nodes(network: Network, labels: Labels | Classified, dataset: Dataset) -> Indices:
-    """As in Darknet, `map=` applies to boxes and not to pictures that have only a class."""
+    """As in Darknet, `map=` applies to boxes and not to images that have only a class."""
     table = np.array([-1 if node is None else node for node in nodes_of(network, labels.names)], np.int64)
     nodes = table[labels.class_id]
     if isinstance(labels, Labels) and (mapped := mapped_nodes(network)) is not None:
@@ -151,7 +151,7 @@ def _examples(labels: Labels | Classified) -> list[Example]:
         return [Example(image, _WHOLE, one) for image, one in zip(labels.images, labels.class_id[:, None], strict=True)]
     examples = []
     for image, class_id, box, ignored in (labels[number] for number in range(len(labels))):
-        boxless = np.flatnonzero(~box.any(1))[:1]  # Darknet then learns this class and nothing else of the picture
+        boxless = np.flatnonzero(~box.any(1))[:1]  # Darknet then learns this class and nothing else of the image
         kept = boxless if len(boxless) else ~ignored
         examples.append(Example(image, box[kept], class_id[kept]))
     return examples

@@ -18,7 +18,7 @@ from darkparse.files.writing import atomic_path, write_whole
 from darkparse.training.batches import Batches
 from darkparse.training.checkpoint import Checkpoint, Record, write_checkpoint
 from darkparse.training.data import TrainingData
-from darkparse.training.plots import PICTURES_SHOWN, write_batch, write_chart
+from darkparse.training.plots import IMAGES_SHOWN, write_batch, write_chart
 from darkparse.training.trees import map_file
 
 _ENDINGS = (
@@ -31,7 +31,7 @@ _ENDINGS = (
 class RunFiles:
     """The files of a run. `weights` and `onnx` hold the best iteration, or the last if nothing was validated.
 
-    The two lists exist only if `valid` held pictures out.
+    The two lists exist only if `valid` held images out.
     """
 
     folder: Path
@@ -73,7 +73,7 @@ class RunFiles:
 
 class Saver:
     def __init__(self, results: RunFiles, network: Network, data: TrainingData, batches: Batches, images: int) -> None:
-        """`images` is the number of pictures in an iteration."""
+        """`images` is the number of images in an iteration."""
         self._results, self._network, self._data, self._batches, self._images = results, network, data, batches, images
 
     @contextmanager
@@ -102,7 +102,7 @@ class Saver:
         contents |= {copy: source.read_bytes() for copy, source in results.copies(self._network).items()}
         for path, content in contents.items():
             write_whole(path, content, durable=True)
-        write_batch(results.batch, self._batches.sample(PICTURES_SHOWN), data.names)
+        write_batch(results.batch, self._batches.sample(IMAGES_SHOWN), data.names)
         for path in {results.onnx, results.chart, results.train_list, results.valid_list} - set(contents):
             path.unlink(missing_ok=True)
 

@@ -26,12 +26,12 @@ class Slot(NamedTuple):
 
 @dataclass
 class TrainingGraph:
-    """Every shape is fixed. The inputs are the pictures, then `parameters` and `masks`; the outputs are the heads,
+    """Every shape is fixed. The inputs are the images, then `parameters` and `masks`; the outputs are the heads,
     then `statistics`. Frozen layers are constants."""
 
     graph: Graph
     network: Network
-    pictures: int
+    images: int
     tensors: list[str] = field(default_factory=list)
     """The name of each layer's output."""
     heads: list[str] = field(default_factory=list)

@@ -11,13 +11,12 @@ from pathlib import Path
 
 from darkparse.darknet.network import Network
 from darkparse.darknet.weights import Weights, read_weights
-from darkparse.datasets.accuracy import Accuracy
 from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import Scores
 from darkparse.errors import ModelError, logger, require_at_least, warn
+from darkparse.evaluation.accuracy import Accuracy
 from darkparse.files.interruptions import Interruptions
 from darkparse.files.paths import StrPath, user_path
-from darkparse.models.locate import ModelFiles
 from darkparse.runtime.devices import available_threads
 from darkparse.training.batches import Batches
 from darkparse.training.checkpoint import Checkpoint, Record
@@ -37,11 +36,12 @@ from darkparse.training.plan import (
 from darkparse.training.progress import Progress, score_name
 from darkparse.training.recipe import Recipe, read_cfg, read_recipe
 from darkparse.training.trainer import Trainer
+from darkparse.zoo.locate import ModelFiles
 
 SAVE_PERIOD = 100  # iterations
 
 _CHART_PERIOD = 500
-_VALIDATION_SHARE = 10  # pictures learnt from for each one validated, at least
+_VALIDATION_SHARE = 10  # images learnt from for each one validated, at least
 _SAMPLE_SHARE, _LEAST_SAMPLE = 20, 96  # likewise for those that batch statistics are measured on
 
 
@@ -81,7 +81,7 @@ def train(
 
     `names` is a file with the class names of `weights`. `iterations` ends the run there instead of at `max_batches`,
     and `patience` after that many validations in a row without a better score. `valid` is a share of the training
-    pictures to validate on instead, and `freeze` holds that many leading layers still. `pixel_range` is as in `load`.
+    images to validate on instead, and `freeze` holds that many leading layers still. `pixel_range` is as in `load`.
     Ctrl-C saves and then raises KeyboardInterrupt. A resumed run keeps whatever is not given again.
     """
     require_at_least(1, iterations=iterations, threads=threads)
@@ -201,8 +201,8 @@ class _Loop:
         due = self._data.validation and (iteration == run.setup.iterations or iteration % self._validation_period == 0)
         if run.best and not due:
             return
-        pictures = max(_LEAST_SAMPLE, self._validation_period * self._recipe.images / _SAMPLE_SHARE)
-        weights = trainer.with_fresh_statistics(self._batches.sample(pictures))
+        images = max(_LEAST_SAMPLE, self._validation_period * self._recipe.images / _SAMPLE_SHARE)
+        weights = trainer.with_fresh_statistics(self._batches.sample(images))
         if scores := self._scores(weights) if due else None:
             run.history[-1] = run.history[-1]._replace(score=self._headline(scores))
         if run.best in (None, run.history[-1]):
@@ -238,6 +238,6 @@ class _Loop:
         sizes = " to ".join(dict.fromkeys(f"{w}x{h}" for w, h in (self._batches.sizes[0], self._batches.sizes[-1])))
         validation = f"validating on {len(data.validation):,}" if data.validation else "with no validation split"
         logger.info(
-            f"Training {Path(self._network.source).name} at {sizes} on {len(data.examples):,} pictures, {validation}: "
+            f"Training {Path(self._network.source).name} at {sizes} on {len(data.examples):,} images, {validation}: "
             f"{run.setup.iterations:,} iterations of {self._recipe.images}, with {run.setup.engine} on {self._device}."
         )

@@ -24,8 +24,6 @@ from darkparse.files.paths import StrPath, user_path
 from darkparse.files.reading import sha256_of
 from darkparse.files.writing import write_whole
 from darkparse.messages import counted
-from darkparse.models import zoo
-from darkparse.models.locate import locate
 from darkparse.sources.images import image_size
 from darkparse.training.detector import DETECTOR_SETTINGS, detector_from
 from darkparse.training.editing import Anchors, Draft, anchors_of, for_anchors, for_classes
@@ -36,13 +34,15 @@ from darkparse.training.recipe import read_cfg, read_recipe, size_unit
 from darkparse.training.schedule import reschedule, set_batch, set_subdivisions
 from darkparse.training.start import kept_heads
 from darkparse.training.trees import map_file, mapped_nodes, node_names, nodes_of
+from darkparse.zoo import official
+from darkparse.zoo.locate import locate
 
 EPOCHS, LEAST_ITERATIONS = 100, 1500
 VALID_SHARE = 0.2
 
 _OTHER_SUFFIXES = (".weights", ".onnx", ".names", ".data", ".yaml", ".yml")
 _USUAL_SIDE = 416
-_PICTURES_MEASURED = 100
+_IMAGES_MEASURED = 100
 _SIDE = re.compile(r"(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
 
 
@@ -122,13 +122,13 @@ class _Start:
 
     def __init__(self, base: StrPath, network: Network, weights: StrPath | None, names: StrPath | None) -> None:
         files = locate(base, download=False)
-        self._official = None if weights or Path(base).is_file() else zoo.MODELS.get(str(base).lower())
+        self._official = None if weights or Path(base).is_file() else official.MODELS.get(str(base).lower())
         self.path = find_weights(weights) if weights else files.weights
         self.mention = weights or (base if self._official else self.path)
         if self.path:
             self.origin = origin_of(self.path, network, names)
         elif names or self._official:
-            self.origin = Origin(network, read_names(names or zoo.NAMES_FILE, network.classes))
+            self.origin = Origin(network, read_names(names or official.NAMES_FILE, network.classes))
         else:
             self.origin = Origin(network, names_beside(files, network))
 
@@ -174,8 +174,8 @@ def _seen_from(folder: Path, path: Path) -> str:
 
 
 def _suitable_size(network: Network, images: Sequence[Path]) -> tuple[int, int]:
-    """The pictures' usual shape, with the area of the base's input or of 416x416, but no more than they have."""
-    sizes = np.array([image_size(path) for path in images[:: math.ceil(len(images) / _PICTURES_MEASURED)]], float)
+    """The images' usual shape, with the area of the base's input or of 416x416, but no more than they have."""
+    sizes = np.array([image_size(path) for path in images[:: math.ceil(len(images) / _IMAGES_MEASURED)]], float)
     aspect, own = np.median(sizes[:, 0] / sizes[:, 1]).clip(1 / 4, 4), math.prod(network.size)
     area, unit = max(own, min(_USUAL_SIDE**2, np.median(sizes.prod(1)))), size_unit(network)
     # An odd grid has one centre cell, where large objects tend to lie.

@@ -16,10 +16,10 @@ from darkparse.errors import CfgError, DarkparseError, ModelError
 from darkparse.files.paths import StrPath, user_path
 from darkparse.files.reading import sha256_of
 from darkparse.messages import counted
-from darkparse.models import zoo
-from darkparse.models.class_names import found_names
-from darkparse.models.locate import ModelFiles, locate
 from darkparse.training.editing import anchors_of, edited, for_anchors, for_classes
+from darkparse.zoo import official
+from darkparse.zoo.class_names import found_names
+from darkparse.zoo.locate import ModelFiles, locate
 
 _NOTE = "# darkparse new fitted this cfg to these weights: "
 _NOTE_LINE = re.compile(f"^{_NOTE}(.*)\n", re.MULTILINE)
@@ -102,7 +102,7 @@ def _described(weights: Path, length: int) -> Origin | None:
     folder, run = weights.absolute().parent, f"{_run_name(weights)}.cfg"
     cfgs = [weights.with_suffix(".cfg"), weights.with_name(run)]
     cfgs += [folder.parent / run, folder.parent / "cfg" / run] if folder.name == "backup" else []
-    for model in zoo.MODELS.values():
+    for model in official.MODELS.values():
         if model.weights.is_at(weights):
             with suppress(DarkparseError):  # its cfg may be out of reach
                 cfgs = [model.cfg_path()]

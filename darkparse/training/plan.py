@@ -61,7 +61,7 @@ def resumed_run(path: Path, network: Network, **given: float | None) -> Checkpoi
 def check_examples(path: Path, run: Checkpoint, data: TrainingData) -> None:
     if run.setup.examples != data.digest():
         raise DatasetError(
-            f"{path} was trained on other pictures or labels. Give that dataset, or start a new run with --weights "
+            f"{path} was trained on other images or labels. Give that dataset, or start a new run with --weights "
             "from its last weights."
         )
 
@@ -95,7 +95,7 @@ def check_plan(network: Network, recipe: Recipe, run: Checkpoint, validated: boo
         )
     if recipe.mini_batch == 1 and any("scale" in placed.stored for placed in network.layers[state.freeze :]):
         warn(
-            f"{network.section.place('batch')}: batch norm sees one picture at a time, and learns badly from that. "
+            f"{network.section.place('batch')}: batch norm sees one image at a time, and learns badly from that. "
             "Make batch at least 4 times subdivisions, as `darkparse new` does."
         )
 
@@ -105,7 +105,7 @@ def check_memory(network: Network, recipe: Recipe, run: Checkpoint) -> None:
     needed = memory_needed(network, recipe.mini_batch, frozen, run.setup.engine)
     if needed > (memory := memory_installed()):
         raise network.section.error(
-            f"a pass of {recipe.mini_batch} pictures needs about {needed / 1e9:.1f} GB, and this machine has "
+            f"a pass of {recipe.mini_batch} images needs about {needed / 1e9:.1f} GB, and this machine has "
             f"{memory / 1e9:.1f}. Raise subdivisions, or use a smaller size.",
             "subdivisions",
         )

@@ -1,4 +1,4 @@
-"""The pictures of a run: what the network is shown, and how it is learning."""
+"""The images of a run: what the network is shown, and how it is learning."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -17,17 +17,17 @@ from darkparse.training.batches import Batch
 from darkparse.training.checkpoint import Checkpoint
 from darkparse.training.progress import score_name
 
-PICTURES_SHOWN = 16
+IMAGES_SHOWN = 16
 
-_SIDE = 400  # of each picture in the sheet
+_SIDE = 400  # of each image in the sheet
 _GAP = 4
 _SMOOTHED_OVER = 0.02  # of the run
 
 
 def write_batch(path: Path, batches: Iterable[Batch], names: Sequence[str]) -> None:
-    """Augmented pictures with their labels, side by side."""
+    """Augmented images with their labels, side by side."""
     drawn = (_labelled(batch, slot, names) for batch in batches for slot in range(len(batch.images)))
-    tiles = [np.pad(tile, [(_GAP, _GAP)] * 2 + [(0, 0)], constant_values=255) for tile in islice(drawn, PICTURES_SHOWN)]
+    tiles = [np.pad(tile, [(_GAP, _GAP)] * 2 + [(0, 0)], constant_values=255) for tile in islice(drawn, IMAGES_SHOWN)]
     across = math.ceil(math.sqrt(len(tiles)))
     tiles += [np.full_like(tiles[0], 255)] * (-len(tiles) % across)
     write_image(path, np.vstack([np.hstack(tiles[at : at + across]) for at in range(0, len(tiles), across)]), "plot")
@@ -46,7 +46,7 @@ def _labelled(batch: Batch, slot: int, names: Sequence[str]) -> NDArray[np.uint8
 
 
 def write_chart(path: Path, run: Checkpoint, detector: bool) -> None:
-    from darkparse.datasets.plots import panels
+    from darkparse.evaluation.plots import panels
 
     iteration, loss, rate, *_, box, objectness, classes = np.array(run.history, np.float64).T
     window = max(1, round(_SMOOTHED_OVER * len(iteration)))

@@ -51,6 +51,6 @@ class Progress:
             self._warned = True
             warn(
                 f"The loss is flat: {first:.3g} at first, and {last:.3g} by iteration {history[-1].iteration:,}. "
-                "Unless the weights knew this dataset already, check the labels in the picture of a batch, and try "
+                "Unless the weights knew this dataset already, check the labels in the image of a batch, and try "
                 "another learning_rate."
             )

@@ -15,7 +15,7 @@ from darkparse.darknet.network import Network
 from darkparse.darknet.reader import read_network
 from darkparse.errors import CfgError, ModelError
 from darkparse.files.paths import StrPath
-from darkparse.models.locate import locate
+from darkparse.zoo.locate import locate
 
 MAX_BATCH = 4096
 SIZE_PERIOD = 10  # iterations between changes of size
@@ -73,12 +73,12 @@ class Recipe:
 
     @property
     def mini_batch(self) -> int:
-        """Pictures in one forward pass, which is what batch norm sees."""
+        """Images in one forward pass, which is what batch norm sees."""
         return self.batch // self.subdivisions
 
     @property
     def images(self) -> int:
-        """Pictures in one iteration."""
+        """Images in one iteration."""
         return self.mini_batch * self.subdivisions
 
     def rate(self, n: int) -> float:

@@ -94,6 +94,6 @@ def set_subdivisions(draft: Draft, batch: int) -> None:
     if memory_needed(draft.network, least) > (room := memory_installed() / 2):
         _use_one_size(draft, "One size, since the larger ones would not fit this machine's memory")
     wanted = min(room, max(_MEMORY_WANTED, memory_needed(draft.network, least)))
-    pictures = next((size for size in sizes if memory_needed(draft.network, size) <= wanted), 1)
-    reason = f"Passes of {pictures}, which need about {memory_needed(draft.network, pictures) / 1e9:.1f} GB"
-    draft.change_net(reason, subdivisions=batch // pictures)
+    images = next((size for size in sizes if memory_needed(draft.network, size) <= wanted), 1)
+    reason = f"Passes of {images}, which need about {memory_needed(draft.network, images) / 1e9:.1f} GB"
+    draft.change_net(reason, subdivisions=batch // images)

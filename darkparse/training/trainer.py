@@ -58,8 +58,8 @@ class Trainer:
         if self._loaded != (size, frozen):
             network = self._network.resized(size)
             self._losses = losses_of(network)
-            heads, pictures = list(self._losses), self._recipe.mini_batch
-            self._graph = build_training_graph(network, self._state.weights, heads, pictures, frozen)
+            heads, images = list(self._losses), self._recipe.mini_batch
+            self._graph = build_training_graph(network, self._state.weights, heads, images, frozen)
             if not self._graph.parameters:
                 raise ModelError(
                     f"With {frozen} layers frozen, {network.source} has nothing left to train. Freeze fewer."
@@ -70,7 +70,7 @@ class Trainer:
     def step(self, batches: Iterable[Batch]) -> list[float]:
         """Learn from one iteration's mini-batches.
 
-        Returns Darknet's loss, the squared delta for a picture and head, in three parts: box, objectness and class.
+        Returns Darknet's loss, the squared delta for an image and head, in three parts: box, objectness and class.
         """
         state, recipe, loss = self._state, self._recipe, np.zeros(3)
         total: Arrays = {}

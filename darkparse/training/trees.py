@@ -11,8 +11,8 @@ from darkparse.darknet.tree import MAX_TREE_BYTES
 from darkparse.errors import CfgError
 from darkparse.files.paths import find_mentioned
 from darkparse.files.reading import read_text
-from darkparse.models.locate import ModelFiles
 from darkparse.training.origin import names_beside
+from darkparse.zoo.locate import ModelFiles
 
 
 def node_names(network: Network) -> tuple[str, ...]:

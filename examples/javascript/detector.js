@@ -49,9 +49,9 @@ async function endToEnd(run, { data, width, height }) {
 
 async function decoded(run, metadata, image, conf, iou) {
   const size = JSON.parse(metadata.get("darkparse_size"));
-  const picture = [image.width, image.height];
+  const extent = [image.width, image.height];
   const channels = Number(metadata.get("channels"));
-  const fitted = (side, a) => Math.min(side, Math.max(1, Math.floor((picture[a] * size[1 - a]) / picture[1 - a])));
+  const fitted = (side, a) => Math.min(side, Math.max(1, Math.floor((extent[a] * size[1 - a]) / extent[1 - a])));
   const scaled = metadata.get("darkparse_resize") === "letterbox" ? size.map(fitted) : size;
 
   const { data, dims } = await run("float32", planes(image, channels, size, scaled), [1, channels, size[1], size[0]]);
@@ -62,7 +62,7 @@ async function decoded(run, metadata, image, conf, iou) {
     if (!(data[at] > conf)) continue;
     const field = (number) => data[number * count + (at % count)];
     const edge = (a, side) => (field(a) + (side * field(a + 2)) / 2 - (size[a] - scaled[a]) / 2) / scaled[a];
-    const box = [edge(0, -1), edge(1, -1), edge(0, 1), edge(1, 1)]; // as fractions of the picture
+    const box = [edge(0, -1), edge(1, -1), edge(0, 1), edge(1, 1)]; // as fractions of the image
     found.push({ class_id: Math.floor(at / count) - 4, confidence: data[at], box });
   }
   const exponent = JSON.parse(metadata.get("darkparse_nms_exponent"));
@@ -71,10 +71,10 @@ async function decoded(run, metadata, image, conf, iou) {
     const beats = (other) => other.class_id === one.class_id && overlap(one.box, other.box, exponent) > iou;
     if (!kept.some(beats)) kept.push(one);
   }
-  return kept.map((one) => ({ ...one, box: one.box.map((v, i) => Math.min(Math.max(v, 0), 1) * picture[i % 2]) }));
+  return kept.map((one) => ({ ...one, box: one.box.map((v, i) => Math.min(Math.max(v, 0), 1) * extent[i % 2]) }));
 }
 
-/** Darknet's bilinear resize, between aligned corners. A canvas would smooth the picture and change the boxes. */
+/** Darknet's bilinear resize, between aligned corners. A canvas would smooth the image and change the boxes. */
 function planes({ data, width, height }, channels, [netWidth, netHeight], [scaledWidth, scaledHeight]) {
   const result = new Float32Array(channels * netHeight * netWidth).fill(0.5);
   const origin = ((netHeight - scaledHeight) >> 1) * netWidth + ((netWidth - scaledWidth) >> 1);

@@ -1,8 +1,8 @@
-// Shows the boxes for whichever model and picture are chosen.
+// Shows the boxes for whichever model and image are chosen.
 
 import * as ort from "./node_modules/onnxruntime-web/dist/ort.wasm.min.mjs";
 import { load } from "./detector.js";
-import { paint } from "./picture.js";
+import { paint } from "./image.js";
 
 ort.env.wasm.proxy = true; // the model runs in a worker, so the page stays alive
 
@@ -26,15 +26,15 @@ function refresh() {
 
 /** The boxes, or what is still needed. */
 async function update() {
-  const [model, picture] = [$("#model").files[0], $("#picture").files[0]];
+  const [model, image] = [$("#model").files[0], $("#image").files[0]];
   if (loaded?.model !== model) {
     await loaded?.detector.release(); // WebAssembly's memory is not garbage-collected
     loaded = null;
     const read = async () => load(ort, new Uint8Array(await model.arrayBuffer()));
     if (model) loaded = { model, detector: await about(model, read()) };
   }
-  if (!model || !picture) return `Choose a ${model ? "picture" : picture ? "model" : "model and a picture"}.`;
-  await about(picture, paint(picture, context));
+  if (!model || !image) return `Choose a ${model ? "image" : image ? "model" : "model and an image"}.`;
+  await about(image, paint(image, context));
   return about(model, loaded.detector.detect(context.getImageData(0, 0, context.canvas.width, context.canvas.height)));
 }
 
@@ -62,7 +62,7 @@ function show(found) {
   $("#results").hidden = false;
 }
 
-/** Elements over the canvas, not pixels in it, so that they keep their size when the picture shrinks to fit. */
+/** Elements over the canvas, not pixels in it, so that they keep their size when the image shrinks to fit. */
 function marks({ class_id, name, confidence, box }) {
   const { width, height } = context.canvas;
   const [left, top, right, bottom] = box.map((edge, side) => (100 * edge) / (side % 2 ? height : width));

@@ -1,6 +1,6 @@
 """A script in the style of the OpenCV 4 tutorials. On OpenCV 5:
 
-python -m darkparse.dnn tutorial.py MODEL.cfg MODEL.weights PICTURE
+python -m darkparse.dnn tutorial.py MODEL.cfg MODEL.weights IMAGE
 """
 
 import sys
@@ -8,7 +8,7 @@ import sys
 import cv2
 import numpy as np
 
-cfg, weights, picture = sys.argv[1:]
+cfg, weights, path = sys.argv[1:]
 net = cv2.dnn.readNetFromDarknet(cfg, weights)
 net.setPreferableBackend(cv2.dnn.DNN_BACKEND_OPENCV)
 net.setPreferableTarget(cv2.dnn.DNN_TARGET_CPU)
@@ -16,7 +16,7 @@ layer_names = net.getLayerNames()
 output_layers = [layer_names[i - 1] for i in net.getUnconnectedOutLayers()]
 print(output_layers)
 
-image = cv2.imread(picture)
+image = cv2.imread(path)
 height, width = image.shape[:2]
 net.setInput(cv2.dnn.blobFromImage(image, 1 / 255, (416, 416), swapRB=True, crop=False))
 

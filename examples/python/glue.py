@@ -6,11 +6,11 @@ import numpy as np
 
 
 def detect(run, metadata, rgb, conf=0.25, iou=0.45):
-    """Rows of x1, y1, x2, y2, score and class for a uint8 RGB picture. `run` maps the file's input to its output."""
-    size, picture = np.array(json.loads(metadata["darkparse_size"])), np.array(rgb.shape[1::-1])
+    """Rows of x1, y1, x2, y2, score and class for a uint8 RGB image. `run` maps the file's input to its output."""
+    size, extent = np.array(json.loads(metadata["darkparse_size"])), np.array(rgb.shape[1::-1])
     scaled = size
     if metadata["darkparse_resize"] == "letterbox":
-        scaled = np.clip(picture * size[::-1] // picture[::-1], 1, size)
+        scaled = np.clip(extent * size[::-1] // extent[::-1], 1, size)
     left, top = (size - scaled) // 2
     canvas = np.full((size[1], size[0], 3), 0.5, np.float32)
     canvas[top : top + scaled[1], left : left + scaled[0]] = resize(rgb, *scaled) / 255
@@ -20,11 +20,11 @@ def detect(run, metadata, rgb, conf=0.25, iou=0.45):
     output = run(np.ascontiguousarray(canvas.transpose(2, 0, 1)[None]))[0]  # [4 + classes, candidates]
 
     classes, candidates = np.nonzero(output[4:] > conf)
-    centres = (output[0:2, candidates].T - (size - scaled) / 2) / scaled  # as fractions of the picture
+    centres = (output[0:2, candidates].T - (size - scaled) / 2) / scaled  # as fractions of the image
     halves = output[2:4, candidates].T / scaled / 2
     rows = np.column_stack([centres - halves, centres + halves, output[4 + classes, candidates], classes])
     rows = suppress(rows, iou, json.loads(metadata["darkparse_nms_exponent"]))
-    rows[:, :4] = rows[:, :4].clip(0, 1) * np.tile(picture, 2)
+    rows[:, :4] = rows[:, :4].clip(0, 1) * np.tile(extent, 2)
     return rows
 
 

@@ -1,4 +1,4 @@
-"""For a file of the `raw` layout, after onnx2tf: python with_litert.py MODEL.tflite MODEL.onnx PICTURE"""
+"""For a file of the `raw` layout, after onnx2tf: python with_litert.py MODEL.tflite MODEL.onnx IMAGE"""
 
 import json
 import sys
@@ -9,7 +9,7 @@ from ai_edge_litert.interpreter import Interpreter
 from glue import detect, report
 from raw import decode
 
-converted, model, picture = sys.argv[1:]
+converted, model, image = sys.argv[1:]
 metadata = {entry.key: entry.value for entry in onnx.load(model).metadata_props}  # onnx2tf does not carry it over
 interpreter = Interpreter(converted)
 interpreter.allocate_tensors()
@@ -24,4 +24,4 @@ def run(images):
     return decode([head[0].transpose(2, 0, 1) for head in heads], metadata)
 
 
-report(detect(run, metadata, cv2.imread(picture)[:, :, ::-1]), metadata)
+report(detect(run, metadata, cv2.imread(image)[:, :, ::-1]), metadata)

@@ -1,4 +1,4 @@
-"""For a file of the `raw` layout, after pnnx: python with_ncnn.py MODEL.ncnn.param MODEL.onnx PICTURE"""
+"""For a file of the `raw` layout, after pnnx: python with_ncnn.py MODEL.ncnn.param MODEL.onnx IMAGE"""
 
 import sys
 
@@ -9,7 +9,7 @@ import onnx
 from glue import detect, report
 from raw import decode
 
-converted, model, picture = sys.argv[1:]
+converted, model, image = sys.argv[1:]
 metadata = {entry.key: entry.value for entry in onnx.load(model).metadata_props}  # pnnx does not carry it over
 net = ncnn.Net()
 # By default ncnn works in 16 bits where it can, which is quicker and moves the boxes a little.
@@ -25,4 +25,4 @@ def run(images):
     return decode(heads, metadata)
 
 
-report(detect(run, metadata, cv2.imread(picture)[:, :, ::-1]), metadata)
+report(detect(run, metadata, cv2.imread(image)[:, :, ::-1]), metadata)

@@ -1,4 +1,4 @@
-"""python with_opencv.py MODEL.onnx PICTURE"""
+"""python with_opencv.py MODEL.onnx IMAGE"""
 
 import sys
 
@@ -6,7 +6,7 @@ import cv2
 import onnx
 from glue import detect, report
 
-model, picture = sys.argv[1:]
+model, image = sys.argv[1:]
 net = cv2.dnn.readNetFromONNX(model)
 metadata = {entry.key: entry.value for entry in onnx.load(model).metadata_props}  # OpenCV does not show it
 
@@ -16,4 +16,4 @@ def run(images):
     return net.forward()
 
 
-report(detect(run, metadata, cv2.imread(picture)[:, :, ::-1]), metadata)
+report(detect(run, metadata, cv2.imread(image)[:, :, ::-1]), metadata)

@@ -14,7 +14,7 @@ from darkparse.doctor import cases as fixtures
 from darkparse.doctor.comparison import missing_box
 from darkparse.errors import DarkparseError, DarkparseWarning
 from tests import libdarknet
-from tests.nets import BASE_CFG, picture, write_case, write_model
+from tests.nets import BASE_CFG, noise_image, write_case, write_model
 from tools.parity import IMAGES, MODELS
 
 
@@ -23,7 +23,7 @@ def tiny(here):
     write_model(here)
     (here / "obj.names").write_text("cat\ndont_show\n")
     (here / "obj.data").write_text("classes=2\nnames=obj.names\n")
-    cv2.imwrite("picture.png", picture())
+    cv2.imwrite("image.png", noise_image())
     return darknet.load_network("base.cfg", "obj.data", "base.weights")
 
 
@@ -61,8 +61,8 @@ def test_detect_image_gives_darknets_rows(shared, here):
 def test_the_older_functions_take_bytes_and_give_scores_best_first(tiny):
     net, meta = darknet.load_net(b"base.cfg", b"base.weights", 0), darknet.load_meta(b"obj.data")
     assert (meta.classes, meta.names[0]) == (2, b"cat")
-    old = darknet.detect(darknet.load_net_custom(b"base.cfg", b"base.weights", 0, 1), meta, b"picture.png", 0.1)
-    new = darknet.detect_image(net, tiny[1], image_of(picture()[..., ::-1]), 0.1)
+    old = darknet.detect(darknet.load_net_custom(b"base.cfg", b"base.weights", 0, 1), meta, b"image.png", 0.1)
+    new = darknet.detect_image(net, tiny[1], image_of(noise_image()[..., ::-1]), 0.1)
     assert {name for name, _, _ in old} == {b"cat", b"dont_show"}
     assert [row[1] for row in old] == sorted((row[1] for row in old), reverse=True)
     assert sorted((name.decode(), str(round(100 * score, 2)), box) for name, score, box in old) == sorted(new)
@@ -74,9 +74,9 @@ def test_the_cfgs_letterbox_and_kind_of_nms_play_no_part(here):
     rows = []
     for text in (cfg, cfg.replace("[net]", "[net]\nletter_box=1") + "nms_kind=greedynms\n"):
         net = darknet.load_net(write_model(here, text), "base.weights")
-        rows.append(darknet.detect_image(net, "ab", image_of(picture(50, 50)), 0.2))
+        rows.append(darknet.detect_image(net, "ab", image_of(noise_image(50, 50)), 0.2))
     assert rows[0] == rows[1] and 0 < len(rows[0]) < len(
-        darknet.detect_image(net, "ab", image_of(picture()), 0.2, nms=0)
+        darknet.detect_image(net, "ab", image_of(noise_image()), 0.2, nms=0)
     )
 
 
@@ -90,7 +90,7 @@ def test_a_scripts_own_loop_over_the_boxes_gets_darknets(here):
 
 @libdarknet.needs_darknet
 def test_letterboxed_boxes_are_libdarknets(tiny):
-    net, rgb = tiny[0], picture(50, 40)
+    net, rgb = tiny[0], noise_image(50, 40)
     planes = np.ascontiguousarray(rgb.transpose(2, 0, 1) / np.float32(255))
     boxed = libdarknet.ask(libdarknet.resample, "letterbox_image", planes, 64, 32)
     files = net.model.files.model.absolute(), net.model.files.weights.absolute()
@@ -134,8 +134,11 @@ def test_rows_are_printed_and_drawn_in_place_in_the_scripts_colours(tiny, capsys
     [
         (lambda net: darknet.load_net(b"yolov2.cfg", b"base.weights", 0), "yolov2.cfg: No such file"),
         (lambda net: darknet.load_image(b"missing.jpg", 0, 0), "missing.jpg: No such file"),
-        (lambda net: darknet.copy_image_from_bytes(darknet.make_image(64, 32, 3), picture().tobytes()), "6,144 bytes"),
-        (lambda net: darknet.detect_image(net, [], picture()), "make_image or load_image"),
+        (
+            lambda net: darknet.copy_image_from_bytes(darknet.make_image(64, 32, 3), noise_image().tobytes()),
+            "6,144 bytes",
+        ),
+        (lambda net: darknet.detect_image(net, [], noise_image()), "make_image or load_image"),
         (lambda net: boxes_by_steps(net, (1, 1), 0.5, 0.5), "Call predict_image"),
     ],
 )
@@ -165,9 +168,9 @@ def test_a_script_and_its_workers_run_unedited_beside_darknets_own_file(tiny, he
         "if __name__ == '__main__':\n"
         "    multiprocessing.get_context('spawn').Process(target=work).start()\n"
     )
-    command = [sys.executable, "-m", "darkparse.binding", "script.py", "picture.png"]
+    command = [sys.executable, "-m", "darkparse.binding", "script.py", "image.png"]
     result = subprocess.run(command, capture_output=True, text=True)
-    expected = darkparse.load("base.cfg").detect("picture.png", classes=[0, 1])
+    expected = darkparse.load("base.cfg").detect("image.png", classes=[0, 1])
     assert (result.stdout, result.stderr) == (f"{len(expected)}\n", "")
 
 

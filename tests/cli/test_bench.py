@@ -6,23 +6,23 @@ from tests import nets
 
 
 def test_json_has_every_figure(cli, here):
-    Image.fromarray(nets.picture(96, 48)).save("a.png")
+    Image.fromarray(nets.noise_image(96, 48)).save("a.png")
     result = cli("bench", "a.png", "-m", nets.write_model(here), "--seconds", 0, "--threads", 2, "--format", "json")
     found = json.loads(result.stdout)
-    assert (found["picture"], found["size"], found["threads"]) == ([96, 48], [64, 32], 2)
+    assert (found["image"], found["size"], found["threads"]) == ([96, 48], [64, 32], 2)
     assert list(found["stages_ms"]) == ["read", "resize", "network", "results"]
     assert 0 < max(found["stages_ms"].values()) <= found["latency_ms"] <= found["latency_p95_ms"]
-    assert found["pictures_per_second"] > 0
+    assert found["images_per_second"] > 0
 
 
-def test_a_classifier_without_a_picture_leaves_nothing_behind(cli, here):
+def test_a_classifier_without_an_image_leaves_nothing_behind(cli, here):
     cfg = nets.write_model(here, nets.BASE_CFG.partition("[region]")[0] + "[avgpool]\n[softmax]\n")
     result = cli("bench", "-m", cfg, "--seconds", 0)
     assert all(words in result.stdout for words in ("768x576", "Ranking", "Throughput"))
     assert sorted(path.name for path in here.iterdir()) == ["base.cfg", "base.weights"]
 
 
-def test_a_missing_picture_is_one_line(cli, here):
+def test_a_missing_image_is_one_line(cli, here):
     result = cli("bench", "absent.jpg", "-m", nets.write_model(here))
     assert (result.exit_code, result.stdout) == (1, "")
     assert result.stderr.splitlines()[-1].startswith("Error: absent.jpg")
@@ -36,7 +36,7 @@ def test_layers_show_their_kernel_or_why_they_have_none(cli, here):
     assert cli("bench", "-m", cfg, "--layers", "--no-tune").exit_code == 1
 
 
-def test_a_deep_picture_is_read_with_the_given_range(cli, here):
-    Image.fromarray(nets.picture(96, 48)[..., 0].astype("uint16") * 16).save("a.png")
+def test_a_deep_image_is_read_with_the_given_range(cli, here):
+    Image.fromarray(nets.noise_image(96, 48)[..., 0].astype("uint16") * 16).save("a.png")
     result = cli("bench", "a.png", "-m", nets.write_model(here), "--seconds", 0, "--pixel-range", "0,4095")
     assert result.exit_code == 0 and "96x48" in result.stdout

@@ -16,7 +16,7 @@ def test_table_and_jsonl_from_the_centre_crop(cli, here):
 
 
 def test_each_command_points_to_the_other(cli, here):
-    path = spots.write_picture(here / "a.png")
+    path = spots.write_image(here / "a.png")
     assert "Use `detect`" in cli("classify", path, "-m", spots.write_detector(here)).stderr
     assert "use `classify`" in cli("detect", path, "-m", spots.write_classifier(here)).stderr
 

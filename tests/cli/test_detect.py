@@ -19,8 +19,8 @@ def files(folder):
     return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
 
 
-def test_one_picture_gives_a_table_and_an_annotated_copy(detect, here):
-    spots.write_picture(here / "in/a.png", 5)
+def test_one_image_gives_a_table_and_an_annotated_copy(detect, here):
+    spots.write_image(here / "in/a.png", 5)
     assert detect("in/a.png", "--no-save").exit_code == 0 and files(here) == ["in/a.png"]
     result = detect("in/a.png")
     assert result.stdout.split() == [
@@ -44,7 +44,7 @@ def test_one_picture_gives_a_table_and_an_annotated_copy(detect, here):
 
 
 def test_several_inputs_or_another_format_save_nothing_unasked(detect, here):
-    spots.write_pictures(here / "in", 2)
+    spots.write_images(here / "in", 2)
     spots.write_video(here / "clip.mp4", 2)
     before = files(here)
     assert f"in{os.sep}1.png\nclass" in detect("in").stdout
@@ -55,7 +55,7 @@ def test_several_inputs_or_another_format_save_nothing_unasked(detect, here):
 def test_outputs_mirror_the_inputs_so_equal_names_never_collide(detect, here):
     names = ["a/x.gif", "a/x.jpg", "a/x.png", "b/deep/x.png"]
     for name in names:
-        spots.write_picture(here / name, 5)
+        spots.write_image(here / name, 5)
     spots.write_video(here / "b/x.avi", 3)
     detect("a", "b", "-o", "out")
     assert files(here / "out") == ["a/x.gif.jpg", *names[1:], "b/x.avi"]
@@ -72,7 +72,7 @@ def test_a_video_keeps_its_duration(detect, here):
 
 
 def test_crops_stay_in_their_folder_whatever_a_class_is_called(detect, here):
-    spots.write_picture(here / "a.png", 5)
+    spots.write_image(here / "a.png", 5)
     (here / "odd.names").write_text("../../up\nb\n")
     detect("a.png", "--names", "odd.names", "--crops", "crops", "--no-save")
     assert files(here / "crops") == ["_.._up/a.png-1.jpg"]
@@ -80,13 +80,13 @@ def test_crops_stay_in_their_folder_whatever_a_class_is_called(detect, here):
 
 
 def test_a_list_on_standard_input_with_unreadable_files(detect, here):
-    spots.write_pictures(here, 3)[1].write_text("<html>")
+    spots.write_images(here, 3)[1].write_text("<html>")
     result = detect("-", "absent.png", "--format", "jsonl", input="2.png\r\n1.png\ngone.png\n0.png\n")
     assert [record["source"] for record in spots.records(result.stdout)] == ["2.png", "0.png"]
     assert result.exit_code == 1 and result.stderr.count("Skipped") == 3 and "3 could not be read" in result.stderr
 
 
-def test_one_unreadable_picture_leaves_no_output(detect, here):
+def test_one_unreadable_image_leaves_no_output(detect, here):
     (here / "a.jpg").write_text("text")
     for name in ("a.jpg", "absent.jpg"):
         result = detect(name, "--results", "r.json", "-o", "out.jpg")
@@ -113,8 +113,8 @@ def test_one_unreadable_picture_leaves_no_output(detect, here):
     ],
 )
 def test_no_output_replaces_an_input_or_another_output(detect, here, words):
-    spots.write_pictures(here / "in", 2)
-    spots.write_picture(here / "in/red/0.png")
+    spots.write_images(here / "in", 2)
+    spots.write_image(here / "in/red/0.png")
     spots.write_video(here / "clip.mp4", 2)
     if "link" in words:
         (here / "link").symlink_to("in")
@@ -126,7 +126,7 @@ def test_no_output_replaces_an_input_or_another_output(detect, here, words):
 
 
 def test_annotated_copies_beside_the_inputs_are_not_read_the_next_time(detect, here):
-    spots.write_picture(here / "a.png", 5), spots.write_video(here / "clip.mp4", 1)
+    spots.write_image(here / "a.png", 5), spots.write_video(here / "clip.mp4", 1)
     for words in (["a.png"], ["a.png"], ["a.png", "-o", "b.png"], ["clip.mp4", "-o", "boxes.mp4"]):
         assert detect(*words).exit_code == 0
     assert [record["source"][2:] for record in spots.records(detect(".", "--format", "jsonl").stdout)] == [
@@ -136,7 +136,7 @@ def test_annotated_copies_beside_the_inputs_are_not_read_the_next_time(detect, h
 
 
 def test_outputs_inside_the_searched_folder_are_not_read_the_next_time(detect, here):
-    spots.write_pictures(here, 2)
+    spots.write_images(here, 2)
     results = [detect(".", "-o", "out", "--crops", "crops", "--format", "jsonl") for _ in range(2)]
     assert results[1].exit_code == 0 and results[0].stdout == results[1].stdout
 
@@ -150,10 +150,8 @@ def test_the_runtime_is_told_how_long_the_job_is(detect, here, monkeypatch):
     from darkparse import model
 
     tuned, runner = [], model.Runner
-    monkeypatch.setattr(
-        model, "Runner", lambda *given, **more: tuned.append(more["pictures"]) or runner(*given, **more)
-    )
-    spots.write_pictures(here / "in", 100)
+    monkeypatch.setattr(model, "Runner", lambda *given, **more: tuned.append(more["images"]) or runner(*given, **more))
+    spots.write_images(here / "in", 100)
     detect("in/0.png"), detect("in")
     assert tuned == [1, 100]
 
@@ -162,7 +160,7 @@ def test_the_runtime_is_told_how_long_the_job_is(detect, here, monkeypatch):
 def test_show_without_a_screen(detect, here, monkeypatch):
     for name in ("DISPLAY", "WAYLAND_DISPLAY", "QT_QPA_PLATFORM"):
         monkeypatch.delenv(name, raising=False)
-    result = detect(spots.write_picture(here / "a.png"), "--show")
+    result = detect(spots.write_image(here / "a.png"), "--show")
     assert result.exit_code == 1 and "no screen" in result.stderr
 
 
@@ -178,14 +176,14 @@ def test_show_plays_a_video_to_its_end(here):
 
 @pytest.mark.skipif(not hasattr(os, "openpty"), reason="needs a terminal")
 def test_progress_shows_on_a_terminal_only(detect, here):
-    spots.write_pictures(here / "in", 3)
-    assert "pictures/s" not in detect("in").stderr
+    spots.write_images(here / "in", 3)
+    assert "images/s" not in detect("in").stderr
     screen, terminal = os.openpty()
     words = [*spots.COMMAND, "detect", "in", "-m", spots.write_detector(here), "--format", "jsonl"]
     job = subprocess.run(words, stdout=subprocess.PIPE, stderr=terminal, env={**os.environ, "TERM": "xterm"})
     shown = os.read(screen, 1 << 16)
     os.close(screen), os.close(terminal)
-    assert b"3/3" in shown and b"pictures/s" in shown and len(spots.records(job.stdout)) == 3
+    assert b"3/3" in shown and b"images/s" in shown and len(spots.records(job.stdout)) == 3
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from darkparse.darknet.layers.heads import Yolo
 from darkparse.darknet.reader import MAX_LAYERS, parse_network, read_network
 from darkparse.errors import CfgError, DarkparseWarning, ModelError
-from darkparse.models.bundled import CFG_FOLDER
+from darkparse.zoo.bundled import CFG_FOLDER
 from tests.nets import BASE_CFG, weights_bytes, write_model
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -4,7 +4,7 @@ import pytest
 from darkparse.darknet.reader import read_network
 from darkparse.darknet.sizes import as_size
 from darkparse.errors import ModelError
-from darkparse.models.bundled import CFG_FOLDER
+from darkparse.zoo.bundled import CFG_FOLDER
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from darkparse.errors import DatasetError
 
 NAMES = ("cat", "hot dog")
 SIZE = (200, 100)
-# Picture -> class, x1, y1, x2, y2. The third is a background.
+# Image -> class, x1, y1, x2, y2. The third is a background.
 OBJECTS = {"a": [(0, 20, 10, 60, 50), (1, 100, 50, 200, 100)], "b": [(1, 0, 0, 50, 25)], "c": []}
 BOXES = [[0.2, 0.3, 0.2, 0.4], [0.75, 0.75, 0.5, 0.5], [0.125, 0.125, 0.25, 0.25]]
 
@@ -24,7 +24,7 @@ def write(path, content):
     return path
 
 
-def pictures(folder, stems=OBJECTS, size=SIZE):
+def write_images(folder, stems=OBJECTS, size=SIZE):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for stem in stems:
         Image.new("RGB", size, "grey").save(f"{folder}/{stem}.jpg")
@@ -114,7 +114,7 @@ c.jpg,200,100,,,,,
 
 def plain(folder="set"):
     """images/, labels/ and classes.names."""
-    pictures(f"{folder}/images")
+    write_images(f"{folder}/images")
     texts(f"{folder}/labels")
     write(f"{folder}/classes.names", "\n".join(NAMES))
     return Path(folder)

@@ -7,11 +7,11 @@ from PIL import Image
 
 import darkparse
 from darkparse.datasets import faults
-from darkparse.datasets.duplicates import shared_pictures
+from darkparse.datasets.duplicates import shared_images
 from darkparse.datasets.reader import read_dataset
 from darkparse.errors import DarkparseWarning, DatasetError
-from tests.datasets.forms import NAMES, labels_of, pictures, plain, refusal, write, xml
-from tests.nets import BASE_CFG, picture
+from tests.datasets.forms import NAMES, labels_of, plain, refusal, write, write_images, xml
+from tests.nets import BASE_CFG, noise_image
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -24,7 +24,7 @@ YOLO_CFG = YOLO_CFG.replace("1,1,2,2", "8,8,16,16,60,30")
 def sound(count=20):
     Path("set").mkdir()
     for number in range(count):
-        Image.fromarray(picture(200, 100, number)).save(f"set/{number}.jpg")
+        Image.fromarray(noise_image(200, 100, number)).save(f"set/{number}.jpg")
         write(f"set/{number}.txt", GOOD)
     write("set/classes.names", "\n".join(NAMES))
     write("set/train.txt", "".join(f"{number}.jpg\n" for number in range(count - 2)))
@@ -39,7 +39,7 @@ def test_a_sound_dataset(cli):
     assert lines == [
         "class train valid",
         "cat 18 2",
-        "pictures 18 2",
+        "images 18 2",
         "Classes without a label (1): hot dog",
         "Found no fault.",
     ]
@@ -108,7 +108,7 @@ def test_a_missing_split_does_not_hide_the_others_faults():
 
 
 def test_numbered_classes_are_held_to_the_cfgs_count():
-    pictures("set", "a")
+    write_images("set", "a")
     write("set/a.txt", GOOD + "2 .5 .5 .2 .3")
     (fault,) = darkparse.check_dataset("set", write("my.cfg", BASE_CFG)).faults
     assert "a.txt:2: class 2 is out of range" in str(fault)
@@ -116,12 +116,12 @@ def test_numbered_classes_are_held_to_the_cfgs_count():
 
 def test_a_classifiers_folders(cli):
     for seed, name in enumerate(["cat/a", "cat/b", "dog/a"]):
-        Image.fromarray(picture(seed=seed)).save(write(f"set/{name}.png", ""))
+        Image.fromarray(noise_image(seed=seed)).save(write(f"set/{name}.png", ""))
     assert darkparse.check_dataset("set").classes == (("cat", {"all": 2}), ("dog", {"all": 1}))
     assert cli("check", "set").exit_code == 0
 
 
-def test_a_size_that_is_not_the_turned_pictures():
+def test_a_size_that_is_not_the_turned_images():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (200, 100)).save(write("set/a.jpg", ""), exif=exif)
@@ -129,15 +129,15 @@ def test_a_size_that_is_not_the_turned_pictures():
     assert "a.xml:2: this gives a size of 200x100, but a.jpg is 100x200 when upright. It was probably" in refusal("set")
 
 
-def test_boxes_follow_a_picture_that_was_resized():
-    pictures("set", "a", size=(100, 50))
+def test_boxes_follow_an_image_that_was_resized():
+    write_images("set", "a", size=(100, 50))
     write("set/a.xml", xml([("cat", 0, 0, 100, 50)]))
     with pytest.warns(DarkparseWarning, match="scaled to fit"):
         assert labels_of("set").box.tolist() == [[0.25, 0.25, 0.5, 0.5]]
 
 
 def test_only_decoding_finds_some_damage():
-    Image.fromarray(picture()).save(write("set/a.bmp", ""))
+    Image.fromarray(noise_image()).save(write("set/a.bmp", ""))
     write("set/a.bmp", Path("set/a.bmp").read_bytes()[:500])
     write("set/a.txt", GOOD)
     assert len(labels_of("set")) == 1
@@ -152,14 +152,14 @@ def test_a_class_without_a_box_is_kept_on_request():
 
 
 def test_a_dataset_without_a_box_is_a_fault_as_it_stops_eval():
-    pictures("set", "a")
+    write_images("set", "a")
     write("set/a.txt", "")
     assert darkparse.check_dataset("set").counts == {faults.FaultKind.NO_LABELS: 1}
 
 
-def test_shared_pictures():
+def test_shared_images():
     a, b, c, d = (write(name, content) for name, content in zip("abcd", ["one", "two", "one", "six"], strict=True))
-    assert shared_pictures([a, b], [c, d, b]) == [(a, c), (b, b)]
+    assert shared_images([a, b], [c, d, b]) == [(a, c), (b, b)]
 
 
 @pytest.mark.parametrize("name", ["voc100", "bccd"])

@@ -5,7 +5,7 @@ import pytest
 
 import darkparse
 from darkparse.detection.nms import iou
-from darkparse.models.bundled import WEIGHTS_FOLDER
+from darkparse.zoo.bundled import WEIGHTS_FOLDER
 from tests import libdarknet
 
 EXAMPLE = WEIGHTS_FOLDER / "codes.jpg"
@@ -34,10 +34,10 @@ def test_real_codes_get_the_right_top_box(model, shared):
     assert right == [True] * 50
 
 
-@pytest.mark.parametrize(("dataset", "pictures", "least"), [("voc100", 100, 92), ("coco128-val", 128, 123)])
-def test_ordinary_photographs_give_nothing(model, shared, dataset, pictures, least):
+@pytest.mark.parametrize(("dataset", "images", "least"), [("voc100", 100, 92), ("coco128-val", 128, 123)])
+def test_ordinary_photographs_give_nothing(model, shared, dataset, images, least):
     empty = [not len(frame.detections) for frame in model.stream(shared / f"data/datasets/{dataset}/images")]
-    assert len(empty) == pictures
+    assert len(empty) == images
     assert sum(empty) >= least
 
 

@@ -12,9 +12,9 @@ from PIL import Image
 import darkparse
 from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import score
-from darkparse.datasets.tables import class_thresholds
+from darkparse.evaluation.tables import class_thresholds
 from tests.datasets.forms import cvat, labelme, write, write_coco, xml
-from tests.nets import picture
+from tests.nets import noise_image
 
 
 def test_the_command(cli, here, grid):
@@ -35,16 +35,16 @@ def test_several_sizes(cli, grid):
     assert all(one["ms_per_image"] > 0 for one in sizes)
 
 
-def test_a_damaged_picture_stops_it(cli, grid):
-    write("set/a.jpg", "not a picture")
+def test_a_damaged_image_stops_it(cli, grid):
+    write("set/a.jpg", "not an image")
     result = cli("eval", "set", "-m", "base.cfg")
     assert (result.exit_code, result.stdout) == (1, "")
-    assert "a.jpg: this is not a readable picture" in result.stderr
+    assert "a.jpg: this is not a readable image" in result.stderr
 
 
-def test_pictures_that_fail_only_in_decoding_are_all_counted(cli, grid):
+def test_images_that_fail_only_in_decoding_are_all_counted(cli, grid):
     for stem in "bc":
-        Image.fromarray(picture()).save(f"set/{stem}.bmp")
+        Image.fromarray(noise_image()).save(f"set/{stem}.bmp")
         write(f"set/{stem}.bmp", Path(f"set/{stem}.bmp").read_bytes()[:500])
         write(f"set/{stem}.txt", "")
     assert re.search(r"2 faults.*b\.bmp.*c\.bmp", cli("eval", "set", "-m", "base.cfg").stderr)
@@ -121,7 +121,7 @@ def test_darknets_map(shared, model, dataset, points, darknets):
 def test_a_classifier(shared, cli):
     model = shared / "data/models/mnist-lenet/mnist-lenet.cfg"
     assert darkparse.evaluate(model, shared / "data/datasets/mnist100").top1 == 0.96
-    assert "all         100   96.00%" in cli("eval", shared / "data/datasets/mnist100", "-m", model).stdout
+    assert "all       100   96.00%" in cli("eval", shared / "data/datasets/mnist100", "-m", model).stdout
 
 
 def test_the_counts_of_darknets_map(shared):
@@ -152,23 +152,23 @@ def test_every_form_of_voc100_gives_one_figure(shared, here):
     content = {"images": [], "annotations": [], "categories": [{"id": n, "name": v} for n, v in enumerate(names)]}
     shapes, rows = {}, ["class,filename,xmin,ymin,xmax,ymax"]
     for number, path in enumerate(sorted(source.glob("annotations/*.xml"))):
-        root, picture = ElementTree.parse(path).getroot(), f"{path.stem}.jpg"
+        root, image = ElementTree.parse(path).getroot(), f"{path.stem}.jpg"
         size = width, height = [int(root.findtext(f"size/{side}")) for side in ("width", "height")]
         objects = [
             (one.findtext("name"), *(float(one.findtext(f"bndbox/{key}")) for key in ("xmin", "ymin", "xmax", "ymax")))
             for one in root.findall("object")
             if one.findtext("difficult") != "1"
         ]
-        content["images"].append({"id": number, "file_name": picture})
+        content["images"].append({"id": number, "file_name": image})
         outlines = []
         for name, x1, y1, x2, y2 in objects:
             entry = {"image_id": number, "category_id": names.index(name), "bbox": [x1, y1, x2 - x1, y2 - y1]}
             content["annotations"].append(entry)
-            rows.append(f"{name},{picture},{x1},{y1},{x2},{y2}")
+            rows.append(f"{name},{image},{x1},{y1},{x2},{y2}")
             points = np.array([[x1, y1], [x2, y1], [(x1 + x2) / 2, y2]]) / size
             outlines.append(" ".join(map(str, [model.names.index(name), *points.ravel()])))
         box = '<box label="{}" xtl="{}" ytl="{}" xbr="{}" ybr="{}"/>'
-        shapes[f'name="{picture}" width="{width}" height="{height}"'] = [box.format(*one) for one in objects]
+        shapes[f'name="{image}" width="{width}" height="{height}"'] = [box.format(*one) for one in objects]
         write(f"xml/Annotations/{path.name}", xml(objects, size))
         write(f"outlines/labels/{path.stem}.txt", "\n".join(outlines))
         drawn = [(name, "rectangle", [rest[:2], rest[2:]]) for name, *rest in objects]

@@ -23,12 +23,12 @@ from tests.datasets.forms import (
     cvat,
     labelme,
     labels_of,
-    pictures,
     plain,
     refusal,
     texts,
     write,
     write_coco,
+    write_images,
 )
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error")]
@@ -53,9 +53,9 @@ def boxes_of(path):
     ],
     ids=lambda value: value[:20],
 )
-def test_one_file_for_all_pictures(monkeypatch, images, file, content, given):
+def test_one_file_for_all_images(monkeypatch, images, file, content, given):
     monkeypatch.setattr(parsing, "_CHUNK", 50)
-    pictures(images)
+    write_images(images)
     write(file, content)
     assert_is_the_dataset(labels_of(given, None))
 
@@ -71,7 +71,7 @@ def test_one_file_for_all_pictures(monkeypatch, images, file, content, given):
     ],
 )
 def test_a_csv_as_people_save_it(text):
-    pictures(".")
+    write_images(".")
     assert_is_the_dataset(labels_of(write("all.csv", text)))
 
 
@@ -82,26 +82,26 @@ def test_a_csv_as_people_save_it(text):
         ("cat,20", 'cat,"1,020"', "all.csv:2: the comma"),
         ("cat,20", "cat,20,5", "all.csv:2: this row has 9 cells"),
         ("cat,", ",", "all.csv:2: this row has no class"),
-        ("200,100,hot dog,100", "100,200,hot dog,100", "all.csv:3: line 2 gives this picture another size"),
+        ("200,100,hot dog,100", "100,200,hot dog,100", "all.csv:3: line 2 gives this image another size"),
         ("20,10,60,50", ".1,.1,.3,.5", "all.csv:2: this box is in fractions"),
         ("filename", "id", "all.csv:1: this header has no column called filename"),
-        ("b.jpg", "gone.jpg", "all.csv:4: there is no picture gone.jpg"),
+        ("b.jpg", "gone.jpg", "all.csv:4: there is no image gone.jpg"),
     ],
 )
 def test_a_bad_csv(old, new, expected):
-    pictures(".")
+    write_images(".")
     assert expected in refusal(write("all.csv", CSV.replace(old, new)))
 
 
-def test_a_folders_pictures_count_even_without_a_row():
-    pictures("set")
+def test_a_folders_images_count_even_without_a_row():
+    write_images("set")
     write("set/all.csv", CSV.rpartition("c.jpg")[0])
     with pytest.warns(DarkparseWarning, match="c.jpg has no row"):
         assert_is_the_dataset(labels_of("set"))
 
 
 def test_label_files_must_agree_with_the_folders_catalogue():
-    pictures("set")
+    write_images("set")
     texts("set")
     write_coco("set/_annotations.coco.json")
     assert_is_the_dataset(labels_of("set"))
@@ -111,7 +111,7 @@ def test_label_files_must_agree_with_the_folders_catalogue():
 
 
 def test_cvats_shapes():
-    pictures("images", "a")
+    write_images("images", "a")
     shapes = [
         '<box label="cat" xtl="80" ytl="40" xbr="120" ybr="60" rotation="90"/>',
         '<ellipse label="cat" cx="50" cy="50" rx="30" ry="10" rotation="90"/>',
@@ -129,7 +129,7 @@ def test_cvats_shapes():
 def test_a_cvat_projects_subsets_are_splits():
     box = '<box label="cat" xtl="0" ytl="0" xbr="{}" ybr="9"/>'
     for subset in ("Train", "Validation"):
-        pictures(f"set/images/{subset}", "a")
+        write_images(f"set/images/{subset}", "a")
     images = {f'{IMAGE_A} subset="Train"': [box.format(7)], f'{IMAGE_A} subset="Validation"': [box.format(8)]}
     for path in (write("set/annotations.xml", cvat(images)), "set"):
         assert boxes_of(path) == [[0, 0, 8, 9]]
@@ -137,7 +137,7 @@ def test_a_cvat_projects_subsets_are_splits():
 
 
 def test_labelmes_shapes():
-    pictures("set", "a")
+    write_images("set", "a")
     shapes = [
         ("cat", "circle", [[50, 50], [53, 54]]),
         ("cat", "polygon", [[1, 9], [5, 2], [8, 7]], 0),
@@ -166,7 +166,7 @@ def test_keypoints_are_not_taken_for_outlines():
 
 
 def test_an_unlabelled_parent_is_no_class():
-    pictures(".")
+    write_images(".")
     content = coco()
     content["categories"] = [entry | {"supercategory": "cat"} for entry in content["categories"]]
     content["categories"].append({"id": 0, "name": "cat", "supercategory": "none"})
@@ -188,7 +188,7 @@ def test_an_unlabelled_parent_is_no_class():
     ],
 )
 def test_a_form_that_is_not_read_is_named(name, content, form):
-    pictures("set", "a")
+    write_images("set", "a")
     write(f"set/{name}", content)
     assert form in refusal("set")
     assert "does not read" in refusal("set")

@@ -10,12 +10,12 @@ from tests.datasets.forms import (
     coco,
     labelmes,
     labels_of,
-    pictures,
     plain,
     refusal,
     texts,
     write,
     write_coco,
+    write_images,
     xml,
     xmls,
 )
@@ -41,10 +41,10 @@ pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error
     ],
 )
 def test_folders(images, labeller, labels, given):
-    pictures(images)
+    write_images(images)
     labeller(labels)
     write(f"{images}/._a.jpg", "left by macOS")
-    pictures(images, ["a.detections"])
+    write_images(images, ["a.detections"])
     assert_is_the_dataset(labels_of(given))
 
 
@@ -67,14 +67,14 @@ def test_lists(line, encoding):
     assert_is_the_dataset(labels_of(write("set/list.txt", "".join(map(line.format, "abc")).encode(encoding)), None))
 
 
-def test_a_missing_picture_is_not_taken_from_another_folder():
+def test_a_missing_image_is_not_taken_from_another_folder():
     plain()
     write("set/list.txt", "images/a.jpg\nother/b.jpg\n")
-    assert "list.txt:2: there is no picture other/b.jpg" in refusal("set/list.txt")
+    assert "list.txt:2: there is no image other/b.jpg" in refusal("set/list.txt")
 
 
 def test_a_data_file_from_darknets_folder_read_from_elsewhere():
-    pictures("darknet/data/obj")
+    write_images("darknet/data/obj")
     texts("darknet/data/obj")
     write("darknet/data/my.names", "cat\r\nhot dog\r\n")
     write("darknet/data/test.txt", "".join(f"data/obj/{stem}.jpg\n" for stem in "abc"))
@@ -116,7 +116,7 @@ def test_yaml_names_stay_text():
     ],
 )
 def test_coco(images, file, given):
-    pictures(images)
+    write_images(images)
     write_coco(file)
     assert read_dataset(given).names == NAMES
     assert_is_the_dataset(labels_of(given, None))
@@ -136,7 +136,7 @@ def test_splits():
 
 
 def test_vocs_own_split_lists():
-    pictures("voc/JPEGImages", "abcd")
+    write_images("voc/JPEGImages", "abcd")
     xmls("voc/Annotations")
     write("voc/ImageSets/Main/val.txt", "a\nb\nc\n")
     assert_is_the_dataset(labels_of("voc"))
@@ -171,7 +171,7 @@ def test_two_label_files_that_differ_are_both_named(name, content):
 
 
 def test_difficult_and_crowd_boxes_are_marked():
-    pictures("set")
+    write_images("set")
     xmls("set")
     write("set/b.xml", xml([("cat", 0, 0, 50, 25)], size=(0, 0), difficult=[0]))
     labels = labels_of("set")
@@ -191,7 +191,7 @@ def test_missing_labels():
     (folder / "labels/b.txt").unlink()
     message = refusal(write("set/list.txt", "a.jpg\nb.jpg\nc.jpg"))
     assert message.startswith("set/list.txt:2: b.jpg has no .txt")
-    assert "2 of 3 pictures" in message
+    assert "2 of 3 images" in message
 
 
 def test_classes_are_matched_by_name():
@@ -219,7 +219,7 @@ def test_classes_that_cannot_be_matched(names, expected):
 
 
 def test_xml_names_are_not_paired_with_numbers_by_guessing():
-    pictures("set")
+    write_images("set")
     xmls("set")
     assert "cannot be paired" in refusal("set", ["0", "1"])
     write("set/classes.txt", "cat")
@@ -251,14 +251,14 @@ def test_xml_names_are_not_paired_with_numbers_by_guessing():
     ids=lambda value: str(value)[:24],
 )
 def test_bad_files(name, content, expected):
-    pictures("set", "a")
+    write_images("set", "a")
     write(name, content)
     assert expected in refusal("set" if name.endswith(".xml") else name)
 
 
 @pytest.mark.parametrize("change", [{"image_id": 9}, {"category_id": 4}, {"bbox": [1, 2]}, {"bbox": [1, 2, -3, 4]}])
 def test_a_bad_coco_annotation_is_named(change):
-    pictures(".")
+    write_images(".")
     content = coco()
     content["annotations"][1] |= change
     assert refusal(write_coco("x.json", content)).startswith("x.json: annotations[1]")
@@ -266,7 +266,7 @@ def test_a_bad_coco_annotation_is_named(change):
 
 def test_one_folder_a_class():
     for folder in ("train/cat", "train/hot dog", "val/hot dog"):
-        pictures(f"set/{folder}", "a")
+        write_images(f"set/{folder}", "a")
     dataset = read_dataset("set")
     assert not dataset.has_boxes("train")
     write("set/val/hot dog/a.txt", "a bad label")
@@ -279,20 +279,20 @@ def test_one_folder_a_class():
 
 def test_a_class_called_train_is_not_a_split():
     for name in ("bus", "train"):
-        pictures(f"set/{name}", "a")
+        write_images(f"set/{name}", "a")
     assert read_dataset("set").classes("train").names == ("bus", "train")
 
 
 def test_classes_in_file_names():
-    pictures("set", ["1_cat", "2_cattle", "3_hot_dog", "4_dog"])
+    write_images("set", ["1_cat", "2_cattle", "3_hot_dog", "4_dog"])
     assert read_dataset("set").classes("valid", ["cat", "cattle", "dog", "hot_dog"]).class_id.tolist() == [0, 1, 3, 2]
-    pictures("set", ["5_cat_dog"])
+    write_images("set", ["5_cat_dog"])
     with pytest.raises(DatasetError, match="several classes"):
         read_dataset("set").classes("valid", ["cat", "cattle", "dog", "hot_dog"])
 
 
 def test_paths_name_a_data_files_labels_and_its_names_are_shown():
-    pictures("set", ["n01_a", "n02_b"])
+    write_images("set", ["n01_a", "n02_b"])
     write("tags.list", "n01\nn02")
     write("shown.list", "red\nblue")
     write("c.data", "classes=2\nvalid=set\nlabels=tags.list\nnames=shown.list")

@@ -9,12 +9,12 @@ from PIL import Image
 import darkparse
 from darkparse.datasets.matching import match
 from darkparse.datasets.reader import read_dataset
-from darkparse.datasets.report import gallery
-from darkparse.datasets.review import Outcome, review_detections
 from darkparse.detection.nms import corners
 from darkparse.detection.results import Detections
-from tests.datasets.forms import NAMES, pictures, write, xml
-from tests.nets import picture
+from darkparse.evaluation.report import gallery
+from darkparse.evaluation.review import Outcome, review_detections
+from tests.datasets.forms import NAMES, write, write_images, xml
+from tests.nets import noise_image
 from tools.benchmark_datasets import SIZE, as_detections, as_labels, make_case
 
 
@@ -46,7 +46,7 @@ def supervisions_matrix(labels, detections, sizes, threshold):
 
 
 def test_each_outcome_by_hand(here):
-    pictures("set", "a")
+    write_images("set", "a")
     objects = [("cat", 0, 0, 20, 20), ("cat", 40, 0, 60, 20), ("cat", 80, 0, 100, 20), ("cat", 120, 0, 140, 20)]
     write("set/a.xml", xml(objects, difficult=[3]))
     boxes = [(0, 0, 20, 20), (0, 0, 20, 18), (40, 0, 60, 20), (90, 0, 110, 20), (0, 50, 20, 70), (120, 0, 140, 20)]
@@ -89,11 +89,11 @@ def test_the_pages_matrix_for_voc100_is_supervisions(shared, here):
 def test_names_stay_text_and_nothing_is_loaded(cli, grid):
     name = '</script><b id="x">&amp;$style'
     write("base.names", f"{name}\ndog")
-    pictures("set", ["a&lt;'b"])
+    write_images("set", ["a&lt;'b"])
     write("set/a&lt;'b.txt", "1 .5 .5 .5 .5")
     assert cli("eval", "set", "-m", "base.cfg", "--report", "out", "--threshold", 0.5).exit_code == 0
     page = Page("out/index.html")
-    assert {name, "a&lt;'b.jpg", "1 of 2 pictures have a mistake. Choose a picture to enlarge it."} <= set(page.texts)
+    assert {name, "a&lt;'b.jpg", "1 of 2 images have a mistake. Choose an image to enlarge it."} <= set(page.texts)
     assert (len(page.all("script")), [one for one in page.all("b") if one]) == (1, [])
     addresses = [one.get("href", one.get("src", "#")) for _, one in page.tags]
     assert all(address.startswith(("#", "data:")) for address in addresses)
@@ -106,10 +106,10 @@ def test_a_files_name_is_not_taken_for_the_folder(cli, grid):
 
 
 def test_its_size_is_bounded_and_a_rare_mistake_keeps_a_place(grid, monkeypatch):
-    for name, most in {"MAX_PICTURES": 4, "_WORST": 2, "MAX_UNLABELLED": 3, "MAX_BOXES": 10}.items():
+    for name, most in {"MAX_IMAGES": 4, "_WORST": 2, "MAX_UNLABELLED": 3, "MAX_BOXES": 10}.items():
         monkeypatch.setattr(gallery, name, most)
     for number in range(8):
-        Image.fromarray(picture(512, 512, number)).save(f"set/{number}.jpg")
+        Image.fromarray(noise_image(512, 512, number)).save(f"set/{number}.jpg")
         write(f"set/{number}.txt", "")
     write("set/a.txt", Path("set/a.txt").read_text() + "1 .5 .5 .9 .9")
     darkparse.evaluate("base.cfg", "set", threshold=0.5, report="out")

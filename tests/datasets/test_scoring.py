@@ -18,7 +18,7 @@ A, B, C, NOWHERE = (0, 0, 20, 20), (40, 0, 60, 20), (0, 40, 20, 60), (70, 70, 90
 
 
 def scored(truths, found, ignored=(), crowd=False, names=("a",), **options):
-    """One 100x100 picture and one class. `found` is best first, with confidences 0.9, 0.8, ..."""
+    """One 100x100 image and one class. `found` is best first, with confidences 0.9, 0.8, ..."""
     xyxy = np.array(truths) / 100
     box = np.hstack([(xyxy[:, :2] + xyxy[:, 2:]) / 2, xyxy[:, 2:] - xyxy[:, :2]])
     zeros, flags = np.zeros(len(box), int), np.isin(np.arange(len(box)), ignored)

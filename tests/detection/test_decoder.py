@@ -6,7 +6,7 @@ from darkparse.darknet.reader import parse_network
 from darkparse.detection.decoder import Decoder
 from darkparse.detection.nms import corners
 from tests import libdarknet
-from tests.nets import BASE_CFG, picture, write_model
+from tests.nets import BASE_CFG, noise_image, write_model
 
 YOLO = BASE_CFG.replace("[region]", "[yolo]").replace("softmax=1", "mask={}").replace("num=2", "num=4")
 YOLO = YOLO.replace("1,1,2,2", "4,6, 8,12, 16,24, 32,8")
@@ -56,7 +56,7 @@ def test_a_diverged_head_gives_finite_boxes():
 @pytest.mark.parametrize("cfg", [BASE_CFG, BASE_CFG + "background=1\n", YOLO.format("1,3")], ids=["v2", "bg", "v3"])
 @pytest.mark.parametrize("size", [(101, 77), (200, 31)])
 def test_letterboxed_detections_are_darknets(tmp_path, cfg, size):
-    path, image = write_model(tmp_path, cfg.replace("width", "batch=1\nwidth")), picture(*size)
+    path, image = write_model(tmp_path, cfg.replace("width", "batch=1\nwidth")), noise_image(*size)
     model = darkparse.load(path, resize="letterbox")
     files = path, path.with_suffix(".weights")
     theirs = libdarknet.ask(libdarknet.detections, *files, model.prepare(image)[0], size, 2, 0.3, 0.2)

@@ -30,7 +30,7 @@ def test_other_line_widths_are_refused(width):
         boxes([[50, 40, 150, 90]]).draw(BLACK, line_width=width)
 
 
-def test_labels_leave_small_objects_on_a_large_picture_visible():
+def test_labels_leave_small_objects_on_a_large_image_visible():
     cars = [[x, y, x + 60, y + 30] for x in range(500, 1500, 80) for y in range(500, 1000, 45)]
     drawn = boxes(cars).draw(np.zeros((3000, 4000), np.uint8)).any(2)
     assert max(drawn[y1:y2, x1:x2].mean() for x1, y1, x2, y2 in cars) < 0.15
@@ -71,7 +71,7 @@ def test_blur_leaves_no_detail_in_the_box_and_touches_nothing_else():
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (3, 500, 4), (500, 3, 3)])
-def test_odd_boxes_on_odd_pictures(shape):
+def test_odd_boxes_on_odd_images(shape):
     odd = boxes([[np.nan] * 4, [-np.inf, -1e9, np.inf, 1e9], [2, 2, 2, 2], [9, 9, 1, 1], [900, 900, 999, 999]])
     assert odd.draw(np.zeros(shape, np.uint8), blur=True, line_width=9).shape == (*shape[:2], 3)
 

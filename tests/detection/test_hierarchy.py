@@ -6,7 +6,7 @@ import darkparse
 from darkparse.darknet.tree import Tree
 from darkparse.detection.hierarchy import Hierarchy
 from darkparse.detection.ops import ARRAYS
-from tests.nets import picture, write_case, write_model
+from tests.nets import noise_image, write_case, write_model
 
 
 def walk(tree, logits, threshold):
@@ -39,8 +39,8 @@ def test_prediction_follows_pjreddies_walk(seed, count, threshold):
 
 def test_hier_sets_how_specific_answers_are(tmp_path):
     model = darkparse.load(write_case(tmp_path, "region-tree")[0])
-    assert set(model.detect(picture(), hier=0.999).names) == {"thing"}
-    assert set(model.detect(picture(), hier=0).names) <= {"cat", "car", "bus", "terrier", "collie"}
+    assert set(model.detect(noise_image(), hier=0.999).names) == {"thing"}
+    assert set(model.detect(noise_image(), hier=0).names) <= {"cat", "car", "bus", "terrier", "collie"}
 
 
 def test_names_beside_the_tree_spell_out_its_labels(tmp_path):
@@ -56,5 +56,5 @@ def test_a_tree_classifier_multiplies_down_the_path(tmp_path):
     (tmp_path / "five.tree").write_text("animal -1\nplant -1\ncat 0\ndog 0\noak 1\n")
     cfg = "[net]\nwidth=1\nheight=1\nchannels=1\n[connected]\noutput=5\nactivation=linear\n[softmax]\ntree=five.tree"
     model = darkparse.load(write_model(tmp_path, cfg, [*np.log([4, 1, 3, 1, 9]), *[0] * 5]))
-    answers = {one.name: round(one.confidence, 5) for one in model.classify(picture())}
+    answers = {one.name: round(one.confidence, 5) for one in model.classify(noise_image())}
     assert answers == {"animal": 0.8, "cat": 0.6, "dog": 0.2, "plant": 0.2, "oak": 0.2}

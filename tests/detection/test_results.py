@@ -85,8 +85,8 @@ def test_a_name_stays_text_in_a_terminal_and_a_notebook():
     assert "<td>&lt;b&gt;</td><td>0.50</td>" in odd._repr_html_()
 
 
-def test_save_replaces_only_its_own_pictures(here):
-    source, other = spots.write_pictures(here, 2)
+def test_save_replaces_only_its_own_images(here):
+    source, other = spots.write_images(here, 2)
     for _ in range(2):
         FOUND.save("out/boxes.png", source)
     np.testing.assert_array_equal(cv2.imread("out/boxes.png"), FOUND.draw(source))

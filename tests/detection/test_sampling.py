@@ -8,14 +8,14 @@ from darkparse.detection import sampling
 from darkparse.detection.sampling import network_input
 from darkparse.errors import ModelError
 from tests import libdarknet
-from tests.nets import BASE_CFG, picture, write_case, write_model
+from tests.nets import BASE_CFG, noise_image, write_case, write_model
 
 sizes = st.tuples(st.integers(8, 90), st.integers(8, 90))
 
 
 @pytest.fixture(scope="module", autouse=True, params=["small", "large"])
 def _either_way(request):
-    """Large pictures, and all under OpenCV 4, are sampled by other code than small ones."""
+    """Large images, and all under OpenCV 4, are sampled by other code than small ones."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "large":
             patch.setattr(sampling, "_LONGEST_WARPED_SIDE", 0)
@@ -35,7 +35,7 @@ def assert_equal_but_for_darknets_black_row(ours, theirs):
 @libdarknet.needs_darknet
 @given(sizes, st.tuples(st.integers(32, 64), st.integers(32, 64)), st.sampled_from(["stretch", "letterbox"]))
 def test_equals_darknets_resize(source, size, rule):
-    image = picture(*source)
+    image = noise_image(*source)
     function = {"stretch": "resize_image", "letterbox": "letterbox_image"}[rule]
     theirs = libdarknet.ask(libdarknet.resample, function, planes(image), *size)
     assert_equal_but_for_darknets_black_row(network_input(image, 3, size, rule)[0], theirs)
@@ -43,8 +43,8 @@ def test_equals_darknets_resize(source, size, rule):
 
 @libdarknet.needs_darknet
 @pytest.mark.parametrize(("source", "scaled", "corner"), [((90, 40), (72, 32), (20, 0)), ((40, 77), (32, 61), (0, 14))])
-def test_a_classifier_sees_the_centre_of_the_resized_picture(source, scaled, corner):
-    image, (left, top) = picture(*source), corner
+def test_a_classifier_sees_the_centre_of_the_resized_image(source, scaled, corner):
+    image, (left, top) = noise_image(*source), corner
     theirs = libdarknet.ask(libdarknet.resample, "resize_image", planes(image), *scaled)
     ours = network_input(image, 3, (32, 32), "crop")[0]
     assert_equal_but_for_darknets_black_row(ours, theirs[:, top : top + 32, left : left + 32])
@@ -68,7 +68,7 @@ def test_white_stays_white_to_the_last_row(source, rule):
         ([10, 100, 200], 4, [200, 100, 10, 255]),
     ],
 )
-def test_the_picture_gets_the_models_channels(pixel, channels, expected):
+def test_the_image_gets_the_models_channels(pixel, channels, expected):
     tensor, _ = network_input(np.array([[pixel] * 3] * 2, np.uint8), channels, (4, 4), "stretch")
     np.testing.assert_allclose(tensor[:, 1, 2] * 255, expected, 1e-5)
 

@@ -23,13 +23,13 @@ def seen_through(window, objects, score=0.9, largest_tile=np.inf):
 
 
 @given(st.tuples(SIDES, SIDES), st.tuples(st.integers(40, 900), st.integers(40, 900)), st.floats(0, 0.7))
-def test_tiles_cover_the_picture_and_overlap_as_asked(picture, tile, overlap):
-    windows = np.array(Tiling(picture, tile, overlap).windows)
-    assert windows[-1].tolist() == [0, 0, *picture]
-    smallest = windows[(windows[:, 2:] - windows[:, :2] == np.minimum(tile, picture)).all(1)]
+def test_tiles_cover_the_image_and_overlap_as_asked(image, tile, overlap):
+    windows = np.array(Tiling(image, tile, overlap).windows)
+    assert windows[-1].tolist() == [0, 0, *image]
+    smallest = windows[(windows[:, 2:] - windows[:, :2] == np.minimum(tile, image)).all(1)]
     for axis in (0, 1):
         starts, stops = np.unique(smallest[:, axis::2], axis=0).T
-        assert (starts[0], stops[-1]) == (0, picture[axis])
+        assert (starts[0], stops[-1]) == (0, image[axis])
         assert (stops[:-1] - starts[1:] >= overlap * tile[axis] - 1).all()
 
 
@@ -78,7 +78,7 @@ def test_tiles_find_what_shrinking_loses_and_the_loss_is_mentioned_once(model, c
     assert caplog.text.count("--tile") == 1
 
 
-def test_a_picture_that_fits_one_tile_gives_the_same_as_without(model):
+def test_an_image_that_fits_one_tile_gives_the_same_as_without(model):
     assert model.detect(spots.spotted(5), tile=500).to_dict() == model.detect(spots.spotted(5)).to_dict()
 
 

@@ -16,7 +16,7 @@ from darkparse.cli import main
 from darkparse.detection.results import Detections
 from darkparse.detector.files import json_writer
 from tests import spots
-from tests.nets import picture, weights_bytes, write_model
+from tests.nets import noise_image, weights_bytes, write_model
 from tools.parity import IMAGES, MODELS
 
 NUMBER = re.compile(r" *-?\d+\.?\d*")
@@ -25,14 +25,14 @@ TEST = "detector", "test", "obj.data", "base.cfg", "base.weights"
 
 @pytest.fixture
 def tiny(here):
-    """A model that sees a cat at 60% and a dog at 30% in each of two boxes, whatever the picture."""
+    """A model that sees a cat at 60% and a dog at 30% in each of two boxes, whatever the image."""
     cfg = "[net]\nwidth=16\nheight=8\nchannels=3\n[convolutional]\nfilters=8\nsize=8\nstride=8\nactivation=linear\n"
     bias = [0, 0, 0, 0, 30, *np.log([0.6, 0.3, 0.1])]
     write_model(here, cfg + "[region]\nclasses=3\nnum=1\nsoftmax=1\nanchors=.5,.5\n", [*bias, *[0] * 1536])
     (here / "obj.names").write_text("cat\ndog\ndont_show\n")
     (here / "obj.data").write_text("classes=3\nnames=obj.names\nvalid=list.txt\n")
     for name in ("a.png", "b.png"):
-        cv2.imwrite(name, picture(160, 80))
+        cv2.imwrite(name, noise_image(160, 80))
     (here / "list.txt").write_text("a.png\nb.png\n")
 
 
@@ -103,7 +103,7 @@ def test_flags_may_stand_anywhere_and_lines_may_end_as_on_windows(cli, tiny):
 
 
 def test_letter_box_changes_the_boxes(cli, tiny):
-    cv2.imwrite("square.png", picture(80, 80))
+    cv2.imwrite("square.png", noise_image(80, 80))
     assert "(left_x:  -20   top_y:   20   width:   40" in cli(*TEST, "square.png", "-letter_box", "-ext_output").stdout
 
 
@@ -118,7 +118,7 @@ def test_each_path_is_answered_and_drawn_before_the_next_is_read(tiny):
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as process:
         until_prompt()
         for width in (100, 120):
-            cv2.imwrite("next.png", picture(width, 60))
+            cv2.imwrite("next.png", noise_image(width, 60))
             print("next.png", file=process.stdin, flush=True)
             assert until_prompt().count("cat: 60%\n") == 2
             assert cv2.imread("predictions.jpg").shape == (60, width, 3)
@@ -126,12 +126,12 @@ def test_each_path_is_answered_and_drawn_before_the_next_is_read(tiny):
 
 
 @pytest.mark.slow
-def test_a_list_file_leaves_its_last_picture_and_is_never_replaced(tiny):
+def test_a_list_file_leaves_its_last_image_and_is_never_replaced(tiny):
     def run(*flags):
         with Path("list.txt").open() as paths:
             return subprocess.run([sys.executable, "-m", "darkparse", *TEST, *flags], stdin=paths, capture_output=True)
 
-    cv2.imwrite("b.png", picture(50, 70))
+    cv2.imwrite("b.png", noise_image(50, 70))
     assert run().returncode == 0 and cv2.imread("predictions.jpg").shape == (70, 50, 3)
     if sys.platform == "linux":
         assert b"list.txt is also an input" in run("-out", "list.txt", "--overwrite").stderr
@@ -207,7 +207,7 @@ def test_mistakes_are_named(cli, tiny):
             "anchors o.data -k 9 --size 608x352",
         ),
         ("detect m.cfg m.weights dog.jpg -thresh 0.1", "detect dog.jpg -m m.cfg --weights m.weights --conf 0.1"),
-        ("classifier predict o.data m.cfg m.weights", "classify PICTURE -m m.cfg --weights m.weights --data o.data"),
+        ("classifier predict o.data m.cfg m.weights", "classify IMAGE -m m.cfg --weights m.weights --data o.data"),
         ("partial m.cfg m.weights m.conv.23 23", "train YOUR.cfg YOUR.data --weights m.weights"),
     ],
 )
@@ -219,7 +219,7 @@ def test_darknets_other_commands_print_ours(cli, theirs, ours):
 
 
 def test_map_refuses_a_classifier(cli, here):
-    spots.write_classifier(here), spots.write_picture(here / "red.png")
+    spots.write_classifier(here), spots.write_image(here / "red.png")
     (here / "obj.data").write_text("classes=3\nnames=hues.names\nvalid=list.txt\n")
     (here / "list.txt").write_text("red.png\n")
     result = cli("detector", "map", "obj.data", "hues.cfg", "hues.weights")

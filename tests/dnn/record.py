@@ -1,4 +1,4 @@
-"""A plain OpenCV 4 script that saves what it sees: python record.py OUTPUT.npz PICTURE CFG..."""
+"""A plain OpenCV 4 script that saves what it sees: python record.py OUTPUT.npz IMAGE CFG..."""
 
 import sys
 from pathlib import Path
@@ -6,8 +6,8 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-output, picture, *cfgs = sys.argv[1:]
-image, seen = cv2.imread(picture), {}
+output, path, *cfgs = sys.argv[1:]
+image, seen = cv2.imread(path), {}
 for cfg in map(Path, cfgs):
     net = cv2.dnn.readNet(str(cfg.with_suffix(".weights")), str(cfg))
     names, heads = net.getLayerNames(), net.getUnconnectedOutLayersNames()

@@ -27,7 +27,7 @@ DETECTORS = [
 TOLERANCE = 2e-5
 
 
-def picture_for(name):
+def image_for(name):
     return IMAGES / ("aerial.jpg" if name.startswith("dronet") else "dog.jpg")
 
 
@@ -36,9 +36,9 @@ def run(python, *words):
     return subprocess.run([*command, *words], check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def compare_records(folder, picture, cfg, thresholds):
+def compare_records(folder, image, cfg, thresholds):
     for python in ("opencv4", "darkparse"):
-        run(python, Path(__file__).with_name("record.py"), folder / f"{python}.npz", picture, cfg)
+        run(python, Path(__file__).with_name("record.py"), folder / f"{python}.npz", image, cfg)
     theirs, ours = np.load(folder / "opencv4.npz"), np.load(folder / "darkparse.npz")
     assert list(ours) == list(theirs)
     for key, expected in theirs.items():
@@ -60,7 +60,7 @@ def compare_records(folder, picture, cfg, thresholds):
 
 @pytest.mark.parametrize("name", [*DETECTORS, "mnist-lenet"])
 def test_real_models_give_the_same_names_shapes_types_and_values(shared, tmp_path, name):
-    compare_records(tmp_path, picture_for(name), MODELS / name / f"{name}.cfg", (0.2, 0.5))
+    compare_records(tmp_path, image_for(name), MODELS / name / f"{name}.cfg", (0.2, 0.5))
 
 
 @pytest.mark.parametrize("name", ["region-passthrough", "yolo-new-coords", "yolo-two-heads"])
@@ -75,7 +75,7 @@ def test_reorg_and_later_heads_give_the_same(shared, tmp_path, name):
 @pytest.mark.parametrize("name", DETECTORS)
 def test_the_example_scripts_print_the_same(shared, name, script):
     words = ROOT / "examples/opencv4" / script, MODELS / name / f"{name}.cfg", MODELS / name / f"{name}.weights"
-    theirs, ours = (run(python, *words, picture_for(name)).splitlines() for python in ("opencv4", "darkparse"))
+    theirs, ours = (run(python, *words, image_for(name)).splitlines() for python in ("opencv4", "darkparse"))
     assert ours[0] == theirs[0]
     expected, actual = (np.array([line.split() for line in lines[1:]], float) for lines in (theirs, ours))
     np.testing.assert_allclose(actual, expected, rtol=0, atol=1.01e-4)  # a score's last printed digit may round apart

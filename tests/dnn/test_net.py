@@ -18,7 +18,7 @@ from darkparse.detection import nms
 from darkparse.doctor import cases as fixtures
 from darkparse.doctor.comparison import missing_box
 from darkparse.errors import DarkparseError, DarkparseWarning
-from tests.nets import BASE_CFG, BASE_FLOATS, picture, weights_bytes, write_case, write_model
+from tests.nets import BASE_CFG, BASE_FLOATS, noise_image, weights_bytes, write_case, write_model
 
 pytestmark = pytest.mark.filterwarnings("ignore::darkparse.DarkparseWarning")
 
@@ -38,7 +38,7 @@ def read_case(folder, name):
 
 
 def run(net, blob=None, **options):
-    net.setInput(dnn.blobFromImage(picture(), 1 / 255, (64, 32)) if blob is None else blob, **options)
+    net.setInput(dnn.blobFromImage(noise_image(), 1 / 255, (64, 32)) if blob is None else blob, **options)
     return net.forward()
 
 
@@ -111,7 +111,7 @@ def test_every_way_of_reading_gives_the_same_net(files):
 
 
 def test_set_input_scales_converts_and_copies(files):
-    net, pixels = dnn.readNet(*files), picture(64, 32).transpose(2, 0, 1)[None]
+    net, pixels = dnn.readNet(*files), noise_image(64, 32).transpose(2, 0, 1)[None]
     expected = run(net, (pixels - np.array([10, 20, 30])[:, None, None]) / 255)
     np.testing.assert_allclose(run(net, pixels, scalefactor=1 / 255, mean=(10, 20, 30)), expected, atol=1e-5)
     blob = np.ones((1, 3, 32, 64), np.float32)
@@ -126,10 +126,10 @@ def test_set_input_scales_converts_and_copies(files):
     [
         (lambda net: net.forward(), "Call setInput"),
         (lambda net: net.forward("yolo_82"), "Its outputs are detection_out"),
-        (lambda net: net.setInput(picture()), "blobFromImage"),
+        (lambda net: net.setInput(noise_image()), "blobFromImage"),
         (lambda net: net.setInput(None), "blobFromImage"),
         (lambda net: run(net, np.zeros((1, 3, 4, 4))), "nearest size that does is 8x8"),
-        (lambda net: dnn.DetectionModel(net).detect(picture()), "size is not set"),
+        (lambda net: dnn.DetectionModel(net).detect(noise_image()), "size is not set"),
         (lambda net: dnn.readNet("missing.cfg", "missing.weights"), "No such file"),
     ],
 )
@@ -151,11 +151,11 @@ def test_a_script_that_asks_for_missing_cuda_is_told_and_still_runs(files):
 
 def test_detection_model_gives_opencvs_types(files):
     model = dnn.DetectionModel(*files).setInputSize(64, 32).setInputScale(1 / 255).setInputSwapRB(True)
-    class_ids, scores, boxes = model.detect(picture(), confThreshold=0.25, nmsThreshold=0.4)
+    class_ids, scores, boxes = model.detect(noise_image(), confThreshold=0.25, nmsThreshold=0.4)
     assert [array.dtype for array in (class_ids, scores, boxes)] == [np.int32, np.float32, np.int32]
     assert boxes.shape == (len(scores), 4) and class_ids.tolist() == sorted(class_ids)
     assert (boxes[:, :2] >= 0).all() and (boxes[:, :2] + boxes[:, 2:] <= [96, 48]).all()
-    assert model.detect(picture(), 0.99, 0.4) == ((), (), ())
+    assert model.detect(noise_image(), 0.99, 0.4) == ((), (), ())
 
 
 def test_a_scripts_own_subclass_works(files):
@@ -164,7 +164,7 @@ def test_a_scripts_own_subclass_works(files):
             super().__init__(f"{stem}.weights", f"{stem}.cfg")
             self.setInputParams(1 / 255, (side, side))
 
-    assert len(Detector(32, stem=files[0].removesuffix(".cfg")).detect(picture(), 0.2)[0])
+    assert len(Detector(32, stem=files[0].removesuffix(".cfg")).detect(noise_image(), 0.2)[0])
 
 
 def test_other_formats_and_names_go_to_opencv(files, tmp_path):
@@ -210,7 +210,7 @@ def test_results_can_be_indexed_as_before_and_since_opencv_4_5_4(files):
     assert (kept.shape, repr(kept), type(kept.max())) == ((2,), "array([2, 1], dtype=int32)", np.int32)
     assert b"darkparse" not in pickle.dumps([kept, kept[0]])
     assert dnn.NMSBoxes(boxes, [0.1] * 3, 0.5, 0.4) == ()
-    class_ids, scores, _ = dnn.DetectionModel(net).setInputSize(64, 32).detect(picture(), 0.25, 0.4)
+    class_ids, scores, _ = dnn.DetectionModel(net).setInputSize(64, 32).detect(noise_image(), 0.25, 0.4)
     assert (class_ids[0][0], f"{scores[0][0]:.3f}") == (class_ids.tolist()[0], f"{scores.tolist()[0]:.3f}")
 
 

@@ -7,13 +7,13 @@ from PIL import Image
 
 import darkparse
 from tests.examples.running import EXAMPLES, REAL, REORG
-from tests.nets import picture, write_case
+from tests.nets import noise_image, write_case
 from tools.parity import IMAGES, MODELS, rows_of
 
 
 @pytest.fixture
 def prepare(request, tmp_path):
-    """Gives a converted file, a picture, and the rows that darkparse finds in it."""
+    """Gives a converted file, an image, and the rows that darkparse finds in it."""
 
     def prepare(name, **options):
         path = tmp_path / f"{name}.png"  # since JPEG decoders differ
@@ -23,7 +23,7 @@ def prepare(request, tmp_path):
             Image.open(IMAGES / REAL[name]).save(path)
         else:
             cfg, options = write_case(tmp_path, name)[0], options | {"size": (48, 32)}
-            Image.fromarray(picture(101, 57)).save(path)
+            Image.fromarray(noise_image(101, 57)).save(path)
         rule = "letterbox" if name in (REORG, "dronet-v3") else "stretch"
         model = darkparse.convert(cfg, output=tmp_path, resize=rule, **options)
         return model, path, rows_of(darkparse.load(model, tune=False))(path)

@@ -17,7 +17,7 @@ from tools.parity import rows_of
 
 pytestmark = pytest.mark.slow
 
-MODEL, PICTURE = "Converted model", "Picture"
+MODEL, IMAGE = "Converted model", "Image"
 CODES = ROOT / "weights/codes.jpg"
 
 
@@ -55,14 +55,14 @@ def assert_shows(page, model, image, pixels=0.1, score=0.006):  # the table roun
 @EACH_KIND
 def test_it_shows_darkparse_s_boxes(browse, prepare, name):
     model, image, _ = prepare(name)
-    assert_shows(*browse({MODEL: model, PICTURE: image}), model, image)
+    assert_shows(*browse({MODEL: model, IMAGE: image}), model, image)
 
 
 def test_colours_under_transparent_pixels_are_kept(browse, codes, tmp_path):
     colours = Image.open(CODES)
     colours.putalpha(colours.convert("L").point(lambda grey: 255 * (grey < 100)))  # only the ink is opaque
     colours.save(image := tmp_path / "transparent.png")
-    assert_shows(*browse({MODEL: codes, PICTURE: image}), codes, image)
+    assert_shows(*browse({MODEL: codes, IMAGE: image}), codes, image)
 
 
 def test_each_rotation_is_applied(browse, codes, tmp_path):
@@ -71,30 +71,30 @@ def test_each_rotation_is_applied(browse, codes, tmp_path):
         stored = Image.open(CODES).reduce(2).convert("RGB" if suffix == "jpg" else "RGBA")
         (exif := stored.getexif())[ExifTags.Base.Orientation] = orientation
         stored.save(path := tmp_path / f"{orientation}.{suffix}", exif=exif, lossless=True, method=0)
-        steps.append({PICTURE: path})
+        steps.append({IMAGE: path})
     for step, page in zip(steps, browse({MODEL: codes}, *steps)[1:], strict=True):
-        assert_shows(page, codes, np.array(ImageOps.exif_transpose(Image.open(step[PICTURE])))[..., 2::-1], 0.3)
+        assert_shows(page, codes, np.array(ImageOps.exif_transpose(Image.open(step[IMAGE])))[..., 2::-1], 0.3)
 
 
 def test_results_follow_the_files_and_only_one_model_is_held(browse, codes, tmp_path):
     renamed = darkparse.convert("codes", output=tmp_path / "renamed.onnx", names=["square", "stripes"])
     pages = browse(
-        {MODEL: codes, PICTURE: CODES},
+        {MODEL: codes, IMAGE: CODES},
         {"copy": [renamed, codes], MODEL: codes},
         {MODEL: renamed},
-        {PICTURE: []},
+        {IMAGE: []},
         {MODEL: []},
     )
     names = [sorted(row[0] for row in page["rows"]) for page in pages]
     assert names == [["barcode", "qr"], ["square", "stripes"], ["square", "stripes"], [], []]
     assert [page["sessions"] for page in pages] == [1, 1, 1, 1, 0]
-    assert pages[3]["status"] == "Choose a picture."
+    assert pages[3]["status"] == "Choose an image."
 
 
 def test_twelve_megapixels_do_not_freeze_it(browse, tmp_path):
     model = darkparse.convert("codes", output=tmp_path, layout="end-to-end")
     Image.open(CODES).resize((4000, 3000)).save(image := tmp_path / "large.jpg")
-    (page,) = browse({MODEL: model, PICTURE: image})
+    (page,) = browse({MODEL: model, IMAGE: image})
     assert_shows(page, model, image, 1)
     assert page["freeze"] < 3000  # milliseconds; a slow copy took 13,000
 
@@ -102,7 +102,7 @@ def test_twelve_megapixels_do_not_freeze_it(browse, tmp_path):
 def test_it_fits_a_phone(browse, tmp_path):
     model = darkparse.convert("codes", output=tmp_path, names=["quick_response_code", "barcode"])
     Image.open(CODES).resize((4000, 3000)).save(image := tmp_path / "large.jpg")
-    (page,) = browse({MODEL: model, PICTURE: image}, width=390)
+    (page,) = browse({MODEL: model, IMAGE: image}, width=390)
     assert page["width"] == 390 and len(page["labels"]) == 2
     assert all(left >= 0 and right <= 390 and bottom - top >= 16 for left, top, right, bottom in page["labels"])
 
@@ -119,9 +119,7 @@ def test_an_error_names_the_file_and_the_cure_and_names_stay_text(browse, prepar
     (newer := tmp_path / "newer.onnx").write_bytes(content.replace(b"_format\x12\x011", b"_format\x12\x019"))
     (cut := tmp_path / "cut.onnx").write_bytes(content[:-100])
     cures = {image: "with `darkparse convert`", raw: "default layout", newer: "newer darkparse", cut: "again"}
-    *refusals, unread, named = browse(
-        *({MODEL: path} for path in cures), {MODEL: model, PICTURE: raw}, {PICTURE: image}
-    )
+    *refusals, unread, named = browse(*({MODEL: path} for path in cures), {MODEL: model, IMAGE: raw}, {IMAGE: image})
     for (path, cure), page in zip([*cures.items(), (raw, "Choose a JPEG")], [*refusals, unread], strict=True):
         assert page["status"].startswith(f"Error: {path.name}: ") and cure in page["status"]
     assert {row[0] for row in named["rows"]} == {"<b>&amp;"}

@@ -10,7 +10,7 @@ import yaml
 from PIL import Image
 
 import darkparse
-from tests.nets import BASE_CFG, picture, write_case, write_model
+from tests.nets import BASE_CFG, noise_image, write_case, write_model
 from tools.parity import MODELS, parity, rows_of
 
 AWKWARD = "a 'b' #猫" if sys.platform == "win32" else 'a: "b" #猫'
@@ -86,7 +86,7 @@ def test_an_input_is_never_replaced(cli, cfg, here):
     [
         (["--conf", "0.5"], "--conf would do nothing"),
         (["--layout", "end-to-end", "--iou", "nan"], "from 0 to 1"),
-        (["--calibrate", "pictures"], "--calibrate would do nothing"),
+        (["--calibrate", "images"], "--calibrate would do nothing"),
         (["--pixel-range", "auto"], "--pixel-range would do nothing"),
         (["--for", "frigate", "--layout", "raw"], "Leave out --layout raw"),
         (["--for", "deepstream", "--dynamic"], "Leave out --dynamic"),
@@ -124,11 +124,11 @@ def test_the_converted_file_has_parity_with_darknet(shared, tmp_path, name):
 @pytest.mark.parametrize("precision", ["fp16", "int8"])
 def test_lower_precisions_keep_the_interface(cli, here, precision, layout):
     cfg, _ = write_case(here, "region-passthrough")
-    Image.fromarray(picture(64, 32)).save(here / "typical.png")
+    Image.fromarray(noise_image(64, 32)).save(here / "typical.png")
     options = ["--precision", precision, "--calibrate", "typical.png", "--layout", layout, "--dynamic"]
     assert cli("convert", cfg, *options, "-o", "small.onnx").exit_code == 0
     session = onnxruntime.InferenceSession("small.onnx", providers=["CPUExecutionProvider"])
-    images = picture() if layout == "end-to-end" else np.zeros((2, 3, 32, 32), np.float32)
+    images = noise_image() if layout == "end-to-end" else np.zeros((2, 3, 32, 32), np.float32)
     assert session.run(None, {"images": images})[0].dtype == np.float32
     small, exact = (darkparse.load(model, tune=False) for model in ("small.onnx", cfg))
     assert precision in str(small)
@@ -155,7 +155,7 @@ def test_frigate_gets_its_configuration_and_numbered_labels(cli, cfg, here):
 def test_for_frigate_a_grey_model_takes_colour(tmp_path):
     cfg, _ = write_case(tmp_path, "region-grey-one-class")
     paths = [darkparse.convert(cfg, None, tmp_path / f"{name}.onnx", consumer=name) for name in ("frigate", None)]
-    colour = Image.fromarray(picture(*darkparse.load(cfg).size))
+    colour = Image.fromarray(noise_image(*darkparse.load(cfg).size))
     tensors = [np.asarray(colour).transpose(2, 0, 1), np.asarray(colour.convert("F"))[None]]
     outputs = [
         onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"]).run(
@@ -182,7 +182,7 @@ def test_deepstream_gets_its_configuration_and_labels(cli, here):
 
 @pytest.mark.parametrize(("precision", "mode"), [("fp32", "0"), ("int8", "1"), ("fp16", "2")])
 def test_deepstream_keeps_an_engine_of_the_file_s_precision(cli, here, precision, mode):
-    Image.fromarray(np.uint16(picture(64, 32)[..., 0]) * 16).save(here / "deep.png")
+    Image.fromarray(np.uint16(noise_image(64, 32)[..., 0]) * 16).save(here / "deep.png")
     calibration = ["--calibrate", "deep.png", "--pixel-range", "0,4095"] * (precision == "int8")
     words = "convert", write_case(here, "region-passthrough")[0], "--for", "deepstream", "-o", "m[1].onnx"
     settings = configparser.ConfigParser()

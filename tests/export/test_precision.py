@@ -7,23 +7,23 @@ import darkparse
 from darkparse.doctor import cases as fixtures
 from darkparse.errors import ModelError
 from darkparse.sources.images import write_image
-from tests.nets import BASE_FLOATS, picture, write_case, write_model
+from tests.nets import BASE_FLOATS, noise_image, write_case, write_model
 
 
 @pytest.fixture
-def pictures(here):
+def images(here):
     for seed in range(4):
-        write_image(here / f"pictures/{seed}.png", picture(seed=seed))
-    return here / "pictures"
+        write_image(here / f"images/{seed}.png", noise_image(seed=seed))
+    return here / "images"
 
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("fp16", 0.005), ("int8", 0.1)])
 @pytest.mark.parametrize("name", ["region-passthrough", "yolo-two-heads", "shortcut-channels", "attention", "pooling"])
-def test_stays_close_to_darknet(here, pictures, name, precision, tolerance):
+def test_stays_close_to_darknet(here, images, name, precision, tolerance):
     cfg, case = write_case(here, name)
-    for seed, path in enumerate(sorted(pictures.iterdir())):  # unresized noise, like the case's input
-        write_image(path, picture(*case["input"][:0:-1], seed))
-    path = darkparse.convert(cfg, precision=precision, calibrate=[pictures], resize="stretch")
+    for seed, path in enumerate(sorted(images.iterdir())):  # unresized noise, like the case's input
+        write_image(path, noise_image(*case["input"][:0:-1], seed))
+    path = darkparse.convert(cfg, precision=precision, calibrate=[images], resize="stretch")
     assert path.name == f"{name}.{precision}.onnx"
     onnx.checker.check_model(path, full_check=True)
     assert (
@@ -34,9 +34,9 @@ def test_stays_close_to_darknet(here, pictures, name, precision, tolerance):
     assert np.sqrt(np.mean((ours - expected["values"]) ** 2)) < tolerance * expected["rms"]
 
 
-def test_int8_is_symmetric_with_7_bit_kernels_and_a_float_head(cli, here, pictures):
-    result = cli("convert", write_case(here, "region-passthrough")[0], "--precision", "int8", "--calibrate", pictures)
-    assert "5 of 6 convolutions in int8. On 4 calibration pictures" in result.stderr
+def test_int8_is_symmetric_with_7_bit_kernels_and_a_float_head(cli, here, images):
+    result = cli("convert", write_case(here, "region-passthrough")[0], "--precision", "int8", "--calibrate", images)
+    assert "5 of 6 convolutions in int8. On 4 calibration images" in result.stderr
     model = onnx.load("region-passthrough.int8.onnx")
     arrays = [onnx.numpy_helper.to_array(tensor) for tensor in model.graph.initializer]
     kernels = [array for array in arrays if array.ndim == 4]

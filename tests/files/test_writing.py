@@ -6,7 +6,7 @@ import pytest
 
 from darkparse.errors import OutputError
 from darkparse.files.guard import OutputGuard
-from darkparse.files.seals import is_sealed
+from darkparse.files.record import is_ours
 from darkparse.files.writing import atomic_path, growing_path
 
 
@@ -59,7 +59,7 @@ def test_a_growing_file_that_is_cut_short_stays_only_where_there_was_none(tmp_pa
             OutputGuard([]).check(path, "video")  # as after kill -9
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes()[:3].decode() == (earlier or "new") and is_sealed(path, "video") != bool(earlier)
+    assert path.read_bytes()[:3].decode() == (earlier or "new") and is_ours(path, "video") != bool(earlier)
 
 
 def test_what_a_killed_job_left_stays_ours_when_the_next_one_fails(tmp_path):
@@ -67,7 +67,7 @@ def test_what_a_killed_job_left_stays_ours_when_the_next_one_fails(tmp_path):
     (tmp_path / ".a.part.mp4").hardlink_to(path)
     with pytest.raises(KeyboardInterrupt), growing_path(path, "video"):
         raise KeyboardInterrupt
-    assert list(tmp_path.iterdir()) == [path] and is_sealed(path, "video")
+    assert list(tmp_path.iterdir()) == [path] and is_ours(path, "video")
 
 
 def test_two_jobs_cannot_grow_one_file(tmp_path):

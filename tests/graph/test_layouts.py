@@ -14,7 +14,7 @@ import darkparse
 from darkparse.doctor import cases as fixtures
 from darkparse.doctor.comparison import missing_box
 from darkparse.errors import ModelError
-from tests.nets import BASE_CFG, CASES, picture, write_case, write_model
+from tests.nets import BASE_CFG, CASES, noise_image, write_case, write_model
 from tools.parity import MODELS, parity, rows_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::darkparse.DarkparseWarning")
@@ -37,7 +37,7 @@ def exported(cfg, **options):
 
 
 def decoded_rows(output, case):
-    """One picture's output as a record's rows, one for each box and class near the recorded scores."""
+    """One image's output as a record's rows, one for each box and class near the recorded scores."""
     class_id, box = np.nonzero(output[4:] > min(box[4] for box in case["boxes"]) - 0.02)
     return np.column_stack([output[:4, box].T / (case["input"][:0:-1] * 2), output[4 + class_id, box], class_id])
 
@@ -96,19 +96,19 @@ def test_end_to_end_has_parity_with_darknet(shared, tmp_path, name):
 
 
 @pytest.mark.parametrize("resize", ["stretch", "letterbox"])
-def test_end_to_end_agrees_with_detect_on_any_picture(tmp_path, resize):
+def test_end_to_end_agrees_with_detect_on_any_image(tmp_path, resize):
     cfg = write_model(tmp_path)
     run = bare(exported(cfg, layout="end-to-end", resize=resize, conf=0.3, iou=0.3))
     model = darkparse.load(cfg, resize=resize, tune=False)
 
     @given(st.integers(1, 200), st.integers(1, 200))
     def agrees(width, height):
-        image = picture(width, height)
+        image = noise_image(width, height)
         found, (rows,) = model.detect(image, 0.3, 0.3), run(image[:, :, ::-1])
         assert len(rows) == len(found) > 0
         assert (np.diff(rows[:, 4]) <= 0).all()
         expected = np.column_stack([found.xyxy, found.confidence, found.class_id])
-        # Thin pictures give equal scores, whose order is not defined.
+        # Thin images give equal scores, whose order is not defined.
         np.testing.assert_allclose(np.sort(rows[:, 4]), np.sort(expected[:, 4]), atol=1e-4)
         if np.diff(np.sort(expected[:, 4])).min(initial=1) > 1e-5:
             np.testing.assert_allclose(rows, expected, atol=0.02)
@@ -119,7 +119,7 @@ def test_end_to_end_agrees_with_detect_on_any_picture(tmp_path, resize):
 @pytest.mark.parametrize("name", ["region-tree", "v1-detection", "yolo-gaussian", "region-grey-one-class"])
 def test_end_to_end_serves_every_kind_of_head(tmp_path, name):
     cfg, _ = write_case(tmp_path, name)
-    image = picture()[:, :, :1].repeat(3, 2)  # grey, which `detect` would otherwise round to 8 bits
+    image = noise_image()[:, :, :1].repeat(3, 2)  # grey, which `detect` would otherwise round to 8 bits
     found = darkparse.load(cfg, tune=False).detect(image)[:5]
     (rows,) = bare(exported(cfg, layout="end-to-end", dynamic=True))(image)
     assert len(found)
@@ -127,7 +127,7 @@ def test_end_to_end_serves_every_kind_of_head(tmp_path, name):
 
 
 def test_end_to_end_gives_no_rows_when_nothing_is_found(tmp_path):
-    assert bare(exported(write_model(tmp_path), layout="end-to-end", conf=1))(picture())[0].shape == (0, 6)
+    assert bare(exported(write_model(tmp_path), layout="end-to-end", conf=1))(noise_image())[0].shape == (0, 6)
 
 
 def test_end_to_end_needs_consent_to_change_the_nms(tmp_path):
@@ -135,7 +135,7 @@ def test_end_to_end_needs_consent_to_change_the_nms(tmp_path):
     with pytest.raises(ModelError, match=r"base\.cfg:15: nms_kind=diounms.*--nms iou"):
         exported(cfg, layout="end-to-end")
     assert not list(tmp_path.glob("*.onnx"))
-    assert bare(exported(cfg, layout="end-to-end", nms="iou"))(picture())[0].shape[1] == 6
+    assert bare(exported(cfg, layout="end-to-end", nms="iou"))(noise_image())[0].shape[1] == 6
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
@@ -144,7 +144,7 @@ def test_detect_runs_every_layout_at_any_size(tmp_path, layout, dynamic):
     cfg, _ = write_case(tmp_path, "region-passthrough")
     path = exported(cfg, layout=layout, dynamic=dynamic)
     for size in (None, (64, 32)):
-        ours, expected = (rows_of(darkparse.load(model, size=size, tune=False))(picture()) for model in (path, cfg))
+        ours, expected = (rows_of(darkparse.load(model, size=size, tune=False))(noise_image()) for model in (path, cfg))
         assert len(expected)
         np.testing.assert_array_equal(ours, expected)
 

@@ -13,7 +13,7 @@ from darkparse.doctor.comparison import missing_box
 from darkparse.errors import DarkparseError, ModelError
 from darkparse.graph.metadata import read_body
 from tests import spots
-from tests.nets import BASE_CFG, CASES, picture, write_case, write_model
+from tests.nets import BASE_CFG, CASES, noise_image, write_case, write_model
 
 FORMAT_1 = Path(__file__).with_name("format-1.onnx")  # never write this file again: users hold others like it
 RELEASED = Path(__file__).with_name("written-by-0.1")  # nor these: tests/spots.py's detector, with idle layers added
@@ -40,10 +40,10 @@ def test_a_file_of_format_1_still_gives_darknets_boxes():
 
 def test_the_tree_travels_in_the_file(tmp_path):
     cfg, _ = write_case(tmp_path, "region-tree")
-    expected = darkparse.load(cfg, tune=False).detect(picture(), hier=0.1)
+    expected = darkparse.load(cfg, tune=False).detect(noise_image(), hier=0.1)
     path = darkparse.convert(cfg, output=tmp_path)
     cfg.with_suffix(".tree").unlink()
-    assert list(darkparse.load(path, tune=False).detect(picture(), hier=0.1)) == list(expected) != []
+    assert list(darkparse.load(path, tune=False).detect(noise_image(), hier=0.1)) == list(expected) != []
 
 
 def test_names_stay_text_for_darkparse_and_for_ultralytics(tmp_path):
@@ -129,7 +129,7 @@ def test_other_files_get_one_line(cli, converted, content, message):
 )
 def test_a_changed_byte_is_refused_or_changes_no_box(tmp_path, count, options):
     def boxes(path):
-        found = darkparse.load(path, tune=False, threads=1, device="cpu").detect(picture(), conf=0.1)
+        found = darkparse.load(path, tune=False, threads=1, device="cpu").detect(noise_image(), conf=0.1)
         return found.xyxy.tolist(), found.confidence.tolist(), found.class_id.tolist()
 
     path = darkparse.convert(write_model(tmp_path), output=tmp_path, **options)

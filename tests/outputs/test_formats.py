@@ -13,8 +13,8 @@ from tests import spots
 @pytest.fixture
 def detect(cli, here):
     cfg = spots.write_detector(here)
-    spots.write_picture(here / "in/7.png", 5, spots.BLUE)
-    spots.write_picture(here / "in/8.png")
+    spots.write_image(here / "in/7.png", 5, spots.BLUE)
+    spots.write_image(here / "in/8.png")
     return lambda *words: cli("detect", "-m", cfg, *words)
 
 
@@ -64,13 +64,13 @@ def test_pycocotools_scores_coco_results(detect, here, image_id, category_id, op
     assert scores.stats[0] == pytest.approx(1)
 
 
-def test_coco_ids_never_merge_two_pictures(detect, here):
+def test_coco_ids_never_merge_two_images(detect, here):
     def ids():
         return [box["image_id"] for box in json.loads(detect("in", "--format", "coco").stdout)]
 
-    spots.write_picture(here / "in/007.png", 1)
+    spots.write_image(here / "in/007.png", 1)
     assert ids() == ["007", "7"]
-    spots.write_picture(here / "in/sub/7.png", 1)
+    spots.write_image(here / "in/sub/7.png", 1)
     assert ids() == ["007.png", "7.png", "sub/7.png"]
     assert json.loads(detect("in/8.png", "--format", "coco").stdout) == []
     (here / "truth.json").write_text(

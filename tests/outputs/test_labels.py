@@ -20,8 +20,8 @@ NAMES = ["red", 'b<l>ue & "co": no']
 def run(cli, here):
     """A blue spot in cell 5 of in/7.png, and none in in/8.png."""
     spots.write_detector(here, "\n".join(NAMES))
-    spots.write_picture(here / "in/7.png", 5, spots.BLUE)
-    spots.write_picture(here / "in/8.png")
+    spots.write_image(here / "in/7.png", 5, spots.BLUE)
+    spots.write_image(here / "in/8.png")
     return lambda *words: cli(*words, "-m", "spots.cfg")
 
 
@@ -34,7 +34,7 @@ def counts(run, dataset):
 def test_eval_reads_them_back(run, here, form):
     run("detect", "in", "--format", form)
     assert counts(run, "labels/_annotations.coco.json" if form == "coco-dataset" else "in") == [2, 1, 0, 0]
-    spots.write_picture(here / "in/deep/9.png", 3)
+    spots.write_image(here / "in/deep/9.png", 3)
     run("detect", "in", "--format", form, "--results", "in")
     assert counts(run, "in") == [3, 2, 0, 0]
 
@@ -122,8 +122,8 @@ def test_a_stopped_job_leaves_the_earlier_coco_file(run, here):
         assert (here / "_annotations.coco.json").read_text().startswith(expected)
 
 
-def test_pictures_that_would_share_a_label_file(run, here):
-    spots.write_picture(here / "in/7.jpg")
+def test_images_that_would_share_a_label_file(run, here):
+    spots.write_image(here / "in/7.jpg")
     assert "would both be written" in run("detect", "in", "--format", "yolo").stderr
 
 
@@ -134,9 +134,9 @@ def test_a_second_run_does_not_take_the_saved_frames_for_inputs(run, here, words
     files = sorted(here.rglob("*"))
     assert len(list(here.rglob("clip_*.jpg"))) == 3
     again = run("detect", ".", *words.split())
-    assert again.exit_code == 0 and "2 pictures and 3 frames" in again.stderr and sorted(here.rglob("*")) == files
+    assert again.exit_code == 0 and "2 images and 3 frames" in again.stderr and sorted(here.rglob("*")) == files
     (here / "clip.mp4").unlink()
-    assert "5 pictures" in run("detect", ".", "--format", "jsonl").stderr
+    assert "5 images" in run("detect", ".", "--format", "jsonl").stderr
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from darkparse.runtime.fused import c_api, code_cache, session
 from darkparse.runtime.fused.plan import Declined
 from darkparse.runtime.fused.rules import plan
 from darkparse.runtime.runner import Runner
-from tests.graphs import conv, ending_in, noise_for, picture_input, plainly
+from tests.graphs import conv, ending_in, image_input, noise_for, plainly
 from tools.fuzz_kernels import fused_and_plain
 
 BLOCK_SHAPES = [4, 7, 24], [8, 24, 50], [1, 3, 5], [1, 1, 2], [1, 5, 14], [21, 26]
@@ -35,12 +35,12 @@ def leaky(x):
 
 
 def small_net(side=24):
-    return ending_in(conv(leaky(conv(leaky(conv(picture_input(3, side, side), 3, 32)), 32, 32)), 32, 7, 1))
+    return ending_in(conv(leaky(conv(leaky(conv(image_input(3, side, side), 3, 32)), 32, 32)), 32, 7, 1))
 
 
-def kernels_of(graph, pictures=2):
+def kernels_of(graph, images=2):
     """After checking the answers."""
-    runner, x = Runner(graph, "cpu", 2, tune=True), noise_for(graph, pictures)
+    runner, x = Runner(graph, "cpu", 2, tune=True), noise_for(graph, images)
     for found, expected in zip(runner.fused.run(x, 2), plainly(graph, x), strict=True):
         np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4 * np.abs(expected).max(), strict=True)
     return [type(row.kernel).__name__ if row.kernel else row.reason for row in runner.fused.profile(x, 1, 1)]
@@ -61,7 +61,7 @@ def compilations(own_cache, monkeypatch):
 
 @pytest.mark.parametrize("name", sorted(set(ACTIVATIONS) - LEFT_TO_ONNXRUNTIME))
 def test_an_activation_is_part_of_its_convolution_and_precise_near_and_far_from_zero(name):
-    graph = ending_in(ACTIVATIONS[name](picture_input(1, 1, 400).op("Conv", np.ones((1, 1, 1, 1), np.float32))))
+    graph = ending_in(ACTIVATIONS[name](image_input(1, 1, 400).op("Conv", np.ones((1, 1, 1, 1), np.float32))))
     x = (np.logspace(-6, 3, 200) * [[1], [-1]]).astype(np.float32).reshape(1, 1, 1, -1)
     assert len(plan(graph, this_machine(1)).graph.nodes) == 1
     np.testing.assert_allclose(Runner(graph, "cpu", 1, tune=True).run(x), plainly(graph, x), rtol=2e-6, atol=1e-6)
@@ -69,31 +69,31 @@ def test_an_activation_is_part_of_its_convolution_and_precise_near_and_far_from_
 
 @pytest.mark.parametrize("name", sorted(LEFT_TO_ONNXRUNTIME))
 def test_other_activations_stay_with_onnxruntime(name):
-    kernels = kernels_of(ending_in(conv(ACTIVATIONS[name](conv(picture_input(3, 4, 4), 3, 5)), 5, 5, 1)))
+    kernels = kernels_of(ending_in(conv(ACTIVATIONS[name](conv(image_input(3, 4, 4), 3, 5)), 5, 5, 1)))
     assert any(reason.startswith("there is no kernel for") for reason in kernels)
 
 
 def test_a_residual_block_with_pooling_is_one_operator_a_convolution():
-    x = leaky(conv(picture_input(3, 48, 48), 3, 32)).op("MaxPool", kernel_shape=[2, 2], strides=[2, 2])
+    x = leaky(conv(image_input(3, 48, 48), 3, 32)).op("MaxPool", kernel_shape=[2, 2], strides=[2, 2])
     x = leaky(conv(leaky(conv(x, 32, 32, 1)), 32, 32) + x)
     joined = x.op("Concat", x[:, 16:], axis=1)
     assert kernels_of(ending_in(conv(joined, 48, 9, 1))) == ["Stem", "Direct", "Winograd", "Direct"]
 
 
 def test_a_declined_node_says_why():
-    x = conv(conv(picture_input(), 3, 18), 18, 18, group=3)
+    x = conv(conv(image_input(), 3, 18), 18, 18, group=3)
     assert any("groups of 6 filters" in reason for reason in kernels_of(ending_in(x)))
 
 
 def test_a_file_cannot_call_the_custom_operator():
-    x = conv(picture_input(), 3, 4)
+    x = conv(image_input(), 3, 4)
     graph = ending_in(*x.graph.multi_op("Fused", 1, x, domain="darkparse", record=4096))
     with pytest.raises(Declined, match="another domain"):
         plan(graph, this_machine(1))
 
 
 def test_a_tensor_that_is_smaller_than_planned_is_an_error():
-    graph = ending_in(conv(picture_input(8)[:2].op("Floor"), 8, 8))
+    graph = ending_in(conv(image_input(8)[:2].op("Floor"), 8, 8))
     with pytest.raises(ModelError, match="onnxruntime cannot run"):
         Runner(graph, "cpu", 1, tune=True).fused.run(noise_for(graph, 5), 1)
 
@@ -160,11 +160,11 @@ def test_without_tuning_nothing_is_compiled(compilations):
 
 def test_a_short_job_uses_kernels_only_if_they_are_ready(compilations):
     graph = small_net(256)
-    assert Runner(graph, "cpu", 1, tune=True, pictures=20).fused is None and not compilations
-    assert Runner(graph, "cpu", 1, tune=True, pictures=100_000).fused
-    assert Runner(graph, "cpu", 1, tune=True, pictures=20).fused
-    assert Runner(graph, "cpu", 1, tune=True, pictures=20, flops=1e8).fused is None
-    assert Runner(graph, "cpu", 1, tune=True, pictures=1).fused is None and len(compilations) == 1
+    assert Runner(graph, "cpu", 1, tune=True, images=20).fused is None and not compilations
+    assert Runner(graph, "cpu", 1, tune=True, images=100_000).fused
+    assert Runner(graph, "cpu", 1, tune=True, images=20).fused
+    assert Runner(graph, "cpu", 1, tune=True, images=20, flops=1e8).fused is None
+    assert Runner(graph, "cpu", 1, tune=True, images=1).fused is None and len(compilations) == 1
 
 
 def fail(*_):
@@ -240,7 +240,7 @@ def rounded(x, step):
 def test_integer_kernels_compute_what_an_int8_graph_says(seed, monkeypatch):
     random = np.random.default_rng(seed)
     channels, filters, size, stride, side = (int(random.choice(sizes)) for sizes in INTEGER_SHAPES)
-    x = picture_input(channels, side, side + 2)
+    x = image_input(channels, side, side + 2)
     x = rounded(x.op("Concat", x, axis=1) if seed % 2 else x, 1 / 64)  # a power of two divides without rounding
     weights = random.integers(-63, 64, (filters, channels * (1 + seed % 2), size, size), np.int8)
     steps, bias = random.uniform(0.001, 0.01, (2, filters)).astype(np.float32)
@@ -267,7 +267,7 @@ def test_an_inverted_residual_block_is_one_operator(seed, monkeypatch):
     narrow, wide, size, stride, height, width = (int(random.choice(sizes)) for sizes in BLOCK_SHAPES)
     monkeypatch.setattr(chain, "_WAITING_CYCLES", 10**9)
     monkeypatch.setattr(chain, "_BAND_FLOATS", int(random.choice([500, 5000, 10**6])))
-    x = conv(picture_input(3, height, width), 3, narrow)
+    x = conv(image_input(3, height, width), 3, narrow)
     y = conv(
         leaky(conv(leaky(conv(x, narrow, wide, 1)), wide, wide, size, wide, strides=[stride] * 2)), wide, narrow, 1
     )
@@ -280,13 +280,13 @@ def test_an_inverted_residual_block_is_one_operator(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(4))
 @pytest.mark.parametrize(("filters", "kind"), [(3, "narrow"), (8, "narrow"), (80, "direct"), (112, "direct")])
 def test_few_filters_and_odd_counts_of_vectors(filters, kind, seed):
-    y = conv(conv(picture_input(3, 7, 9), 3, 24), 24, filters, (1, 5)[seed % 2])
+    y = conv(conv(image_input(3, 7, 9), 3, 24), 24, filters, (1, 5)[seed % 2])
     found, expected, planned = fused_and_plain(ending_in(leaky(y)), seed, 16)
     assert str(planned.kernels[-1]) == kind
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
-def test_pictures_share_a_batch_only_where_deep_layers_take_the_time():
-    deep = Runner(graph := ending_in(conv(conv(picture_input(3, 13, 13), 3, 256), 256, 256)), "cpu", 2, tune=True)
+def test_images_share_a_batch_only_where_deep_layers_take_the_time():
+    deep = Runner(graph := ending_in(conv(conv(image_input(3, 13, 13), 3, 256), 256, 256)), "cpu", 2, tune=True)
     assert deep.batch_size > 1 == Runner(small_net(96), "cpu", 2, tune=True).batch_size
     np.testing.assert_allclose(deep.run(x := noise_for(graph, 9)), plainly(graph, x), atol=2e-4)

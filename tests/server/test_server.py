@@ -19,7 +19,7 @@ from urllib3 import encode_multipart_formdata
 import darkparse
 from darkparse.server.access import bound_socket
 from darkparse.server.limits import Limits
-from tests.nets import picture, write_model
+from tests.nets import noise_image, write_model
 from tools.benchmark_faces import server
 
 pytest.importorskip("starlette", reason="needs the serve extra")
@@ -27,7 +27,7 @@ pytest.importorskip("starlette", reason="needs the serve extra")
 from darkparse.server.app import Settings, warm_app
 from darkparse.server.connections import serve
 
-JPEG = cv2.imencode(".jpg", picture())[1].tobytes()
+JPEG = cv2.imencode(".jpg", noise_image())[1].tobytes()
 DETECTION = "/v1/vision/detection"
 
 
@@ -94,7 +94,7 @@ def answer_on(client):
 
 @contextmanager
 def held_up(model, monkeypatch):
-    """Within the block, each picture that reaches the model is counted and waits."""
+    """Within the block, each image that reaches the model is counted and waits."""
     arrivals, go_on, detect = Semaphore(0), Event(), model.detect_batch
     monkeypatch.setattr(model, "detect_batch", lambda *given: arrivals.release() or (go_on.wait(60) and detect(*given)))
     try:
@@ -115,7 +115,7 @@ def test_a_form_gets_detects_boxes_as_deepstack_gives_them(model, port, path):
         assert edges == pytest.approx(box.xyxy, abs=0.5) and {type(edge) for edge in edges} == {int}
 
 
-def test_a_plain_picture_gets_the_record_of_detect(cli, here, cfg, port):
+def test_a_plain_image_gets_the_record_of_detect(cli, here, cfg, port):
     (here / "a.jpg").write_bytes(JPEG)
     (here / "a.names").write_text('cat\na "dog"\n')
     line = cli("detect", "a.jpg", "-m", cfg, "--names", "a.names", "--conf", 0.27, "--format", "jsonl").stdout
@@ -135,11 +135,15 @@ def test_health_and_the_list_of_models(port):
     [
         (lambda port: ask(port, "/detect", b""), 400, "empty"),
         (lambda port: ask(port, "/detect", JPEG[:-900]), 400, "cut short"),
-        (lambda port: ask(port, "/detect", b"not a picture"), 400, "picture"),
+        (lambda port: ask(port, "/detect", b"not an image"), 400, "image"),
         (lambda port: ask(port, "/detect", bytes(5_000_000)), 413, "100,000 bytes"),
         (lambda port: ask(port, "/detect", iter([bytes(60_000)] * 2)), 413, "100,000 bytes"),
         (lambda port: answer_on(begin(port, head(10**12))), 413, "100,000 bytes"),
-        (lambda port: ask(port, "/detect", cv2.imencode(".png", picture(101, 100))[1].tobytes()), 413, "10,000 pixels"),
+        (
+            lambda port: ask(port, "/detect", cv2.imencode(".png", noise_image(101, 100))[1].tobytes()),
+            413,
+            "10,000 pixels",
+        ),
         (lambda port: ask(port, "/detect?classes=cat", JPEG), 400, "only setting"),
         (lambda port: ask(port, DETECTION, JPEG, content_type="multipart/form-data"), 400, "form cannot be read"),
         (lambda port: ask(port, DETECTION, JPEG, content_type="multipart/form-data; boundary=b"), 400, "form"),
@@ -211,7 +215,7 @@ def test_held_bytes_and_connections_are_limited_and_given_back(model):
 
 def test_clients_at_once_each_get_their_own_answer(cfg):
     def answer(number):
-        body = cv2.imencode(".png", picture(10 + number, 20, number))[1].tobytes() if number % 7 else b"bad"
+        body = cv2.imencode(".png", noise_image(10 + number, 20, number))[1].tobytes() if number % 7 else b"bad"
         return ask(port, f"/detect?conf={0.25 if number % 5 else 0.27}", body)
 
     with running(darkparse.load(cfg, threads=2)) as port, ThreadPoolExecutor(16) as pool:

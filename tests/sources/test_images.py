@@ -16,7 +16,7 @@ from darkparse.errors import DarkparseWarning, OutputError, SourceError
 from darkparse.sources.depth import as_pixel_range
 from darkparse.sources.frames import parts_of, pixels_of
 from darkparse.sources.images import TooManyPixels, as_pixels, image_size, read_image, write_image
-from tests.nets import picture
+from tests.nets import noise_image
 from tests.servers import serving
 
 RGB = np.zeros((32, 64, 3), np.uint8)
@@ -66,15 +66,15 @@ def by_opencv(data):
 def test_a_jpeg_has_the_pixels_that_opencv_gives(orientation):
     exif = Image.Exif()
     exif[0x0112], exif.endian = orientation, "<>"[orientation % 2]
-    image = picture(37, 21)[..., 0] if orientation == 9 else picture(37, 21)
+    image = noise_image(37, 21)[..., 0] if orientation == 9 else noise_image(37, 21)
     data = jpeg(image, exif=exif, subsampling=orientation % 3, progressive=orientation > 5)
     assert np.array_equal(read_image(data), by_opencv(data)) and image_size(data) == by_opencv(data).shape[1::-1]
 
 
 def test_a_jpeg_may_lack_its_end_marker_but_no_pixels():
-    data = jpeg(picture(64, 64))
+    data = jpeg(noise_image(64, 64))
     assert np.array_equal(read_image(data[:-2]), by_opencv(data))
-    with pytest.raises(SourceError, match="part of the picture is missing"):
+    with pytest.raises(SourceError, match="part of the image is missing"):
         read_image(data[:-200] + data[-2:])
 
 
@@ -87,7 +87,7 @@ def test_libjpegs_complaint_names_the_file(tmp_path, capfd):
 
 @pytest.mark.filterwarnings("ignore")
 @given(st.sampled_from(["JPEG", "PNG", "TIFF", "PPM", "BMP"]), st.integers(0, 160), st.binary(max_size=3))
-def test_a_damaged_header_gives_a_picture_or_our_error(kind, at, patch):
+def test_a_damaged_header_gives_an_image_or_our_error(kind, at, patch):
     file = io.BytesIO()
     Image.fromarray(RGB).save(file, kind)
     try:
@@ -119,7 +119,7 @@ def test_bytes_open_files_and_addresses(here, monkeypatch):
 
 
 @pytest.mark.parametrize("mode", ["RGB", "RGBA"])
-def test_every_page_of_a_tiff_is_a_picture(here, mode):
+def test_every_page_of_a_tiff_is_an_image(here, mode):
     first, *rest = (Image.new(mode, (4 + shade, 4), (shade, 0, 0, 9)[: len(mode)]) for shade in range(3))
     first.save("a.tif", save_all=True, append_images=rest)
     frames = list(parts_of("a.tif"))
@@ -200,7 +200,7 @@ def test_16_bits_are_scaled_not_clipped(tmp_path, name):
         (["a.jpg", "b.jpg"], "use `stream`"),
         (".", "use `stream`"),
         ("rtsp://me:pw@cam/1", r"\*@cam/1 .*use `stream`"),
-        (b"a.jpg", "not a readable picture"),
+        (b"a.jpg", "not a readable image"),
         (io.StringIO("a"), "open as text"),
         ("missing.jpg", "missing.jpg: No such file"),
     ],
@@ -213,14 +213,14 @@ def test_wrong_arguments(image, cause):
 @pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp", "a.bmp", "a.tif"])
 def test_a_file_cut_short_is_refused(tmp_path, name):
-    write_image(tmp_path / name, picture(200, 200))
+    write_image(tmp_path / name, noise_image(200, 200))
     data = (tmp_path / name).read_bytes()
     (tmp_path / name).write_bytes(data[: len(data) // 2])
     with pytest.raises(SourceError, match=name):
         read_image(tmp_path / name)
 
 
-def test_a_huge_picture_is_refused_from_its_header(tmp_path):
+def test_a_huge_image_is_refused_from_its_header(tmp_path):
     header = b"IHDR" + struct.pack(">IIBBBBB", 60_000, 60_000, 8, 2, 0, 0, 0)
     chunks = struct.pack(">I17sI", 13, header, zlib.crc32(header)) + b"\0\0\0\0IDAT"
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
@@ -230,7 +230,7 @@ def test_a_huge_picture_is_refused_from_its_header(tmp_path):
 
 def test_a_failed_write_leaves_nothing(tmp_path):
     with pytest.raises(OutputError, match=r"\.jpg or \.png"):
-        write_image(tmp_path / "a.doc", picture())
+        write_image(tmp_path / "a.doc", noise_image())
     assert not list(tmp_path.iterdir())
 
 

@@ -10,7 +10,7 @@ from darkparse.sources.images import write_image
 from darkparse.sources.listing import inputs_of
 from darkparse.sources.searching import natural_order
 from tests import spots
-from tests.nets import picture
+from tests.nets import noise_image
 
 
 def touch(*names):
@@ -23,7 +23,7 @@ def found(source):
     return [Path(origin.location).as_posix() for origin in inputs_of(source)]
 
 
-def test_a_folder_in_natural_order_without_what_is_no_picture(here):
+def test_a_folder_in_natural_order_without_what_is_no_image(here):
     wanted = ["in/a2.JPG", "in/A10.jpg", "in/b2/1.png", "in/b10/0.mp4", "in/c.webp"]
     touch(
         *wanted,
@@ -37,7 +37,7 @@ def test_a_folder_in_natural_order_without_what_is_no_picture(here):
     if os.name != "nt":
         (here / "in/b2/loop").symlink_to(here / "in")
     assert found("in") == wanted
-    assert [origin.kind for origin in inputs_of("in")][2:4] == ["picture", "video"]
+    assert [origin.kind for origin in inputs_of("in")][2:4] == ["image", "video"]
     assert found("in/out") == ["in/out/a.jpg"]
 
 
@@ -53,7 +53,7 @@ def test_patterns_and_files_that_look_like_one(here):
     assert found("a/**/?.jpg") == ["a/1.jpg", "a/b/2.jpg"]
     assert sorted(found("a/**")) == ["a/1.jpg", "a/[1].jpg", "a/b/2.jpg"]
     assert found("a/[1].jpg") == ["a/[1].jpg"]
-    assert [inputs_of(source)[0].kind for source in ("7", 7, "0", "/dev/video2")] == ["picture"] + ["camera"] * 3
+    assert [inputs_of(source)[0].kind for source in ("7", 7, "0", "/dev/video2")] == ["image"] + ["camera"] * 3
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -71,7 +71,7 @@ def test_a_list_as_people_save_it(here, encoding):
         ("no.jpg", "No such file"),
         ("*.png", "matches"),
         (Path("*.txt"), "No such"),
-        (".", "no pictures"),
+        (".", "no images"),
         ("a.txt", "no paths"),
         ("label.txt", "nothing that exists"),
     ],
@@ -113,7 +113,7 @@ def test_a_list_is_no_archive_for_a_word_in_it(here):
 
 def test_what_is_passed_over_is_counted(here):
     touch("a.jpg", "b.CR2", "c.dng", "d.dng", "notes.doc", "old.detections.jpg")
-    write_image("out/drawn.png", picture(), "picture")
+    write_image("out/drawn.png", noise_image(), "image")
     with pytest.warns(DarkparseWarning, match=r"3 files .*\(.cr2, .dng\)"):
         assert found(".") == ["a.jpg"]
     assert found("out") == ["out/drawn.png"]
@@ -123,7 +123,7 @@ def test_what_is_passed_over_is_counted(here):
 def test_a_pipe_and_a_looping_link_cost_only_themselves(here, cli):
     cfg = spots.write_detector(here)
     (here / "in").mkdir()
-    spots.write_picture(here / "in/z.png", 1)
+    spots.write_image(here / "in/z.png", 1)
     for name in ("pipe.jpg", "pipe.tif", "pipe.mp4"):
         os.mkfifo(here / "in" / name)
     for name in ("loop", "loop.jpg"):
@@ -133,8 +133,8 @@ def test_a_pipe_and_a_looping_link_cost_only_themselves(here, cli):
     assert (result.exit_code, result.stderr.count("Skipped")) == (1, 4)
 
 
-def test_a_picture_on_standard_input_gets_one_line(here, cli):
+def test_an_image_on_standard_input_gets_one_line(here, cli):
     cfg = spots.write_detector(here)
-    write_image("a.jpg", picture())
+    write_image("a.jpg", noise_image())
     result = cli("detect", "-", "-m", cfg, input=(here / "a.jpg").read_bytes())
     assert result.exit_code == 1 and "no list of paths" in result.stderr and result.stderr.count("\n") <= 3

@@ -119,15 +119,15 @@ def test_what_is_no_video(here, content, cause, capfd):
     assert not capfd.readouterr().err
 
 
-def test_a_recording_and_a_picture_over_http_end_and_lose_nothing(here, monkeypatch):
+def test_a_recording_and_an_image_over_http_end_and_lose_nothing(here, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     spots.write_video(here / "clip.mkv", 20)
-    spots.write_picture(here / "a.png", 3)
+    spots.write_image(here / "a.png", 3)
     (here / "page.png").write_text("<html>")
     with serving(lambda request: request.reply((here / request.path[1:]).read_bytes())) as host:
         assert [frame.number for frame in frames_in(f"http://{host}/clip.mkv")] == list(range(20))
-        picture, page = frames_in([f"http://me:hunter2@{host}/{name}.png" for name in ("a", "page")])
-        assert (pixels_of(picture, False) == spots.spotted(3)).all()
+        image, page = frames_in([f"http://me:hunter2@{host}/{name}.png" for name in ("a", "page")])
+        assert (pixels_of(image, False) == spots.spotted(3)).all()
         with pytest.raises(SourceError, match=r"^http://\*\*\*@.*page.png is a web page"):
             pixels_of(page, False)
 

@@ -12,7 +12,7 @@ _LAYER_BYTES, _DELTA, _OUTPUT = 1184, 608, 616
 
 
 def train(cfg, weights, result, batches, subdivisions, region):
-    """`batches` are pairs of pictures and flat truths. `region` is that head's number, anchors and fields, if any."""
+    """`batches` are pairs of images and flat truths. `region` is that head's number, anchors and fields, if any."""
     library = _library()
     address = library.load_network(os.fsencode(cfg), os.fsencode(weights), 0)
     net = c.c_void_p(address)

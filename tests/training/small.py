@@ -75,17 +75,17 @@ def error(found, expected):
 
 
 def write_squares(folder, train=24, valid=8):
-    """A red and a green square on each dark picture, as Darknet labels."""
+    """A red and a green square on each dark image, as Darknet labels."""
     random = np.random.default_rng(0)
     for split, count in (("train", train), ("valid", valid)):
         for number in range(count):
-            picture, lines = random.integers(0, 60, (64, 64, 3), np.uint8), []
+            image, lines = random.integers(0, 60, (64, 64, 3), np.uint8), []
             for class_id, half in enumerate(random.permutation(2)):
                 side = int(random.integers(14, 26))
                 x, y = 32 * half + random.integers(32 - side), random.integers(64 - side)
-                picture[y : y + side, x : x + side, 2 - class_id] = 230
+                image[y : y + side, x : x + side, 2 - class_id] = 230
                 lines.append(f"{class_id} {(x + side / 2) / 64} {(y + side / 2) / 64} {side / 64} {side / 64}\n")
-            write_image(folder / split / f"{number}.png", picture)
+            write_image(folder / split / f"{number}.png", image)
             (folder / split / f"{number}.txt").write_text("".join(lines))
     (folder / "classes.names").write_text("red\ngreen\n")
     return folder

@@ -15,10 +15,10 @@ from tests.training.small import HEAD, REGION, conv, net
 
 @pytest.fixture
 def examples(tmp_path):
-    """A red box off the centre of a black picture."""
-    picture = np.zeros((120, 200, 3), np.uint8)
-    picture[30:72, 40:100, 2] = 255
-    write_image(tmp_path / "0.png", picture)
+    """A red box off the centre of a black image."""
+    image = np.zeros((120, 200, 3), np.uint8)
+    image[30:72, 40:100, 2] = 255
+    write_image(tmp_path / "0.png", image)
     return [Example(tmp_path / "0.png", np.array([[0.35, 0.425, 0.3, 0.35]]), np.array([1]))]
 
 
@@ -70,14 +70,14 @@ def test_a_batch_depends_on_its_number_and_seed_alone(examples, monkeypatch):
     assert all(shape == shapes[at // 10 * 10] for at, shape in enumerate(shapes)) and len(set(shapes)) > 1
 
 
-def test_an_epoch_shows_every_picture_once(examples):
+def test_an_epoch_shows_every_image_once(examples):
     numbered = [examples[0]._replace(class_id=np.array([number])) for number in range(16)]
     batches = batches_of(numbered, "jitter=0")
     first, second = (np.concatenate([batches.make(n).truths.class_id for n in pair]) for pair in ((0, 1), (2, 3)))
     assert sorted(first) == sorted(second) == list(range(16)) and list(first) != list(second)
 
 
-def test_a_damaged_picture_is_named(examples):
-    examples[0].image.write_bytes(b"not a picture")
+def test_a_damaged_image_is_named(examples):
+    examples[0].image.write_bytes(b"not an image")
     with closing(batches_of(examples).stream(0, 1)) as stream, pytest.raises(SourceError, match=r"0\.png is not"):
         next(stream)

@@ -56,11 +56,11 @@ def trained(tmp_path_factory):
 
 @pytest.mark.parametrize("consumer", [pytest.param(in_darknet, marks=libdarknet.needs_darknet), in_opencv])
 def test_the_same_boxes(trained, consumer):
-    files, pictures = trained
+    files, images = trained
     model = darkparse.load(files.onnx)
-    tensors = np.stack([model.prepare(picture)[0] for picture in pictures])
-    for picture, rows in zip(pictures, consumer(files, model, tensors), strict=True):
-        ours, rows = model.detect(picture, CONF, IOU, clip=False), rows[np.argsort(-rows[:, 4])]
+    tensors = np.stack([model.prepare(image)[0] for image in images])
+    for image, rows in zip(images, consumer(files, model, tensors), strict=True):
+        ours, rows = model.detect(image, CONF, IOU, clip=False), rows[np.argsort(-rows[:, 4])]
         assert len(ours) > 0 and rows[:, 5].tolist() == ours.class_id.tolist()
         np.testing.assert_allclose(rows[:, 4], ours.confidence, atol=1e-3)
         np.testing.assert_allclose(corners(rows[:, :4]) * 64, ours.xyxy, atol=0.05)

@@ -108,7 +108,7 @@ def test_kernels_give_what_standard_operators_give(name, monkeypatch):
 @pytest.mark.parametrize("name", NETS)
 @pytest.mark.parametrize(("threads", "lanes", "registers"), [(2, 16, 32), (3, 8, 16), (2, 4, 32)])
 def test_kernels_are_right_for_other_machines(name, threads, lanes, registers, monkeypatch):
-    """Two threads cannot share three pictures evenly, so they share each kernel's items instead."""
+    """Two threads cannot share three images evenly, so they share each kernel's items instead."""
     assert_kernels_are_right(monkeypatch, case(name), threads, lanes=lanes, registers=registers)
 
 

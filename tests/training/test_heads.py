@@ -18,8 +18,8 @@ BODY = net(64, 64) + conv(8, stride=4) + POOL + conv(16)
 TAILS = {"region": HEAD + REGION, "yolo": HEAD + YOLO.format("2,3") + "[route]\nlayers=2\n" + HEAD + YOLO.format("1,2")}
 
 
-def boxes(cfg, weights, names, picture):
-    found = darkparse.load(cfg, weights, names=names).detect(picture, conf=0.15, iou=1)
+def boxes(cfg, weights, names, image):
+    found = darkparse.load(cfg, weights, names=names).detect(image, conf=0.15, iou=1)
     rows = [(names[k], *np.round(xyxy, 1)) for k, xyxy in zip(found.class_id, found.xyxy, strict=True)]
     return {name: np.array(sorted(row[1:] for row in rows if row[0] == name)) for name in names}
 

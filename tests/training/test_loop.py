@@ -159,7 +159,7 @@ def test_a_used_folder_and_a_changed_run_are_refused(cli, cfg, here, squares, no
         ((cfg, squares, "--resume", "--seed", 9), "--seed 0"),
         ((cfg, squares, "--resume", "--iterations", 2), "at iteration 3 already"),
         (("b/toy.cfg", squares, "--resume"), "other settings"),
-        ((cfg, write_squares(here / "fewer", 5), "--resume"), "other pictures"),
+        ((cfg, write_squares(here / "fewer", 5), "--resume"), "other images"),
     ]:
         result = cli("train", *words, "-o", "out")
         assert result.exit_code == 1 and cause in result.stderr
@@ -282,7 +282,7 @@ def test_a_seeded_share_is_held_out_and_listed(cfg, here, squares, no_chart):
 
 def test_overlapping_splits_are_named(cfg, here, no_chart):
     shutil.copy(write_squares(here / "data", 4, 2) / "train/3.png", here / "data/valid/0.png")
-    with pytest.warns(DarkparseWarning, match="1 of the 2 validation pictures are also trained on"):
+    with pytest.warns(DarkparseWarning, match="1 of the 2 validation images are also trained on"):
         darkparse.train(cfg, "data", iterations=3)
 
 
@@ -297,13 +297,13 @@ def test_a_flat_loss_is_reported_and_patience_ends_the_run(cli, cfg, here, squar
     assert "Add --valid" in cli("train", cfg, squares / "train", "--patience", 2).stderr
 
 
-def test_a_picture_that_is_cut_short_is_found_before_the_first_step(cli, here, shared):
+def test_an_image_that_is_cut_short_is_found_before_the_first_step(cli, here, shared):
     case = shared / "cases/train-dies-on-late-picture"
     result = cli("train", case / "m.cfg", case / "pics", "-o", "run")
     assert result.exit_code == 1 and "cut.jpg" in result.stderr and not (here / "run").exists()
 
 
-def test_deep_pictures_train_as_their_8_bit_twins_do(cfg, here, no_chart):
+def test_deep_images_train_as_their_8_bit_twins_do(cfg, here, no_chart):
     shallow = darkparse.train(cfg, write_squares(here / "data", 4, 2), output="a", iterations=4)
     for path in here.glob("data/*/*.png"):
         cv2.imwrite(str(path), cv2.imread(str(path)).astype(np.uint16) * 4)

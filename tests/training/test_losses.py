@@ -35,7 +35,7 @@ def test_delta_is_darknets(path):
 
 
 @pytest.mark.parametrize("path", CASES, ids=lambda path: path.stem)
-def test_pictures_of_a_batch_do_not_affect_each_other(path):
+def test_images_of_a_batch_do_not_affect_each_other(path):
     loss, output, case = load(path)
     delta = loss(np.vstack([-output, output]), truths_of(case["truths"], image=1), case["seen"])
     assert np.abs(delta[1].ravel() - case["delta"]).max() < 1e-4

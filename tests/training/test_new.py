@@ -8,11 +8,11 @@ from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import write_weights
 from darkparse.datasets.kmeans import shape_iou
 from darkparse.datasets.reader import read_dataset
-from darkparse.models.bundled import CFG_FOLDER
 from darkparse.sources.images import write_image
 from darkparse.training.detector import detector_from
 from darkparse.training.memory import memory_needed
 from darkparse.training.recipe import frozen_layers, read_recipe
+from darkparse.zoo.bundled import CFG_FOLDER
 from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, seeded, write_squares
 
 BODY = conv(8, stride=4) + POOL + conv(16) + POOL + conv(16)
@@ -81,7 +81,7 @@ def test_class_folders_keep_a_classifier_a_classifier(here):
     assert (network.heads, network.classes) == ([], 3)
 
 
-def test_the_size_follows_the_pictures(here):
+def test_the_size_follows_the_images(here):
     (here / "base.cfg").write_text(net(224, 224) + BODY + HEAD + REGION)
     for number in range(3):
         write_image(here / f"data/{number}.jpg", np.zeros((720, 1280), np.uint8))

@@ -32,7 +32,7 @@ def keep_buffers_apart(monkeypatch):
         if buffer.outside:
             return usual(self, buffer)
         if buffer not in arrays:
-            buffer.array = arrays[buffer] = memory.allocate((buffer.floats * self._schedule.pictures**buffer.each,))
+            buffer.array = arrays[buffer] = memory.allocate((buffer.floats * self._schedule.images**buffer.each,))
         return [buffer.array.ctypes.data, 4 * buffer.floats * buffer.each, 0]
 
     monkeypatch.setattr(Runnable, "_row", row)
@@ -43,11 +43,11 @@ def test_kernels_give_the_operators_gradients_within_their_buffers(seed, monkeyp
     pick, values, lanes = random.Random(seed).choice, np.random.default_rng(seed), (4, 8, 16)[seed % 3]
     text = random_network(seed, activations=ACTIVATIONS)[0].replace("leaky", "logistic")
     network, weights = seeded(text + "[convolutional]\nfilters=5\nactivation=linear\n")
-    pictures, threads, last = pick([3, 4]), pick([1, 2, 3]), len(network.layers) - 1
-    training = build_training_graph(network, weights, [last], pictures, min(pick([0, 0, 0, 2]), last))
+    images, threads, last = pick([3, 4]), pick([1, 2, 3]), len(network.layers) - 1
+    training = build_training_graph(network, weights, [last], images, min(pick([0, 0, 0, 2]), last))
     feeds = {name: weights.layers[at][array] for name, (at, array) in training.parameters.items()}
-    feeds["images"] = values.standard_normal((pictures, *network.input), np.float32)
-    delta = values.standard_normal((pictures, *network.layers[-1].shape), np.float32)
+    feeds["images"] = values.standard_normal((images, *network.input), np.float32)
+    delta = values.standard_normal((images, *network.layers[-1].shape), np.float32)
     operators = OperatorPasses(training.graph, training.heads, list(training.parameters), "cpu", 1)
     expected = operators.forward(feeds) | operators.backward([delta])
     if any(name.endswith("variance") and expected[name].max() < 1e-8 for name in expected):
@@ -55,7 +55,7 @@ def test_kernels_give_the_operators_gradients_within_their_buffers(seed, monkeyp
 
     monkeypatch.setattr(memory, "allocate", fenced(pick([True, True, False])))
     monkeypatch.setattr(code_cache, "cached_code", lambda _, make: make())
-    monkeypatch.setattr(convolution, "_FEWEST_TILES_A_PICTURE", pick([0, 1000]))
+    monkeypatch.setattr(convolution, "_FEWEST_TILES_PER_IMAGE", pick([0, 1000]))
     monkeypatch.setattr(winograd, "_CACHED_FLOATS", 0)
     monkeypatch.setattr(winograd, "_FEWEST_SLOTS", pick([2, 24]))
     monkeypatch.setattr("darkparse.kernels.machine._CYCLES_AN_ITEM", pick([100, 30_000]))

@@ -4,9 +4,9 @@ import pytest
 
 from darkparse.darknet.reader import parse_network, read_network
 from darkparse.errors import CfgError
-from darkparse.models.bundled import CFG_FOLDER
 from darkparse.training.losses import losses_of
 from darkparse.training.recipe import read_recipe, training_sizes
+from darkparse.zoo.bundled import CFG_FOLDER
 from tests.training.small import HEAD, REGION, conv, net
 
 

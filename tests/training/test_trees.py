@@ -58,7 +58,7 @@ def test_the_tree_loss_is_pytorchs(tmp_path):
     np.testing.assert_allclose(delta[..., 0], expected, atol=1e-6)
 
 
-def test_a_picture_without_a_box_teaches_one_predictor_its_class_and_the_others_no_object():
+def test_an_image_without_a_box_teaches_one_predictor_its_class_and_the_others_no_object():
     output = np.zeros((1, 24, 4, 4), np.float32)
     output[0, 4, 0, 3] = 1
     _, loss = loss_of(net(64, 64) + BODY + HEAD)

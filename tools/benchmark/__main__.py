@@ -72,7 +72,7 @@ class Benchmark:
 
     def int8(self):
         for name in self.chosen(["yolov2", "yolov4-tiny", "yolo-fastest-1.1", "yolo-lite-voc"]):
-            size, samples = NETS[name], self.material.pictures(4)
+            size, samples = NETS[name], self.material.images(4)
             model = self.material.converted(name, size, "_int8", precision="int8", calibrate=samples)
             contenders = {
                 "darkparse int8": words_for("forward", self.threads, engine="darkparse", model=model, size=size),
@@ -101,12 +101,12 @@ class Benchmark:
                 trials = race(contenders, 2, copies)
                 way = min(trials, key=lambda way: min(turn["ms"] for turn in trials[way]))
                 best[way] = contenders[way]
-            report(f"{name}, a picture at the best batch and split", race(best, self.rounds, copies), next(iter(best)))
+            report(f"{name}, an image at the best batch and split", race(best, self.rounds, copies), next(iter(best)))
 
     def frames(self):
         counts = {"yolov2": 32, "yolov4-tiny": 64, "yolo-fastest-1.1": 128, "yolo-lite-voc": 128}
         for name in self.chosen(counts):
-            sources = {"JPEG folder": self.material.pictures(counts[name])}
+            sources = {"JPEG folder": self.material.images(counts[name])}
             sources |= {"video": VIDEO} if counts[name] == 128 and VIDEO.exists() else {}
             for kind, source in sources.items():
                 job = {
@@ -126,9 +126,9 @@ class Benchmark:
         """Whole commands. The cache of machine code is empty, unless a row says otherwise."""
         for name, size, count in (("yolov2", USUAL, 128), ("yolo-lite-voc", NETS["yolo-lite-voc"], 1024)):
             if self.chosen([name]):
-                turns = self._detecting(name, size, next(self.material.pictures(4).iterdir()), self.rounds)
-                report(f"{name}, one picture", turns)
-                turns = self._detecting(name, size, self.material.pictures(count), 1)
+                turns = self._detecting(name, size, next(self.material.images(4).iterdir()), self.rounds)
+                report(f"{name}, one image", turns)
+                turns = self._detecting(name, size, self.material.images(count), 1)
                 report(f"{name}, {count} JPEGs", turns)
                 report("the same with its code cached", turns, "darkparse again")
                 report("its peak memory", turns, unit="MB")

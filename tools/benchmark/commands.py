@@ -23,7 +23,7 @@ import re, subprocess, sys, urllib.request
 words = sys.executable, "-m", "darkparse", "serve", "--port", "0", "-m", "{cfg}", "--conf", "{conf}"
 server = subprocess.Popen(words, stderr=subprocess.PIPE, text=True)
 address = next(found[0] for line in server.stderr if (found := re.search("http://[0-9.:]+", line)))
-urllib.request.urlopen(address + "/detect", open("{picture}", "rb").read())
+urllib.request.urlopen(address + "/detect", open("{image}", "rb").read())
 server.terminate()
 server.wait()
 """
@@ -31,20 +31,20 @@ DNN = """
 import cv2, darkparse.dnn as dnn
 model = dnn.DetectionModel(dnn.readNetFromDarknet("{cfg}", "{weights}"))
 model.setInputParams(1 / 255, (416, 416), swapRB=True)
-model.detect(cv2.imread("{picture}"), {conf})
+model.detect(cv2.imread("{image}"), {conf})
 """
 BINDING = """
 from darkparse import binding
 network, names, _ = binding.load_network("{cfg}", "{data}", "{weights}")
-binding.detect_image(network, names, binding.load_image("{picture}", 0, 0), {conf})
+binding.detect_image(network, names, binding.load_image("{image}", 0, 0), {conf})
 """
 COMMANDS = {
     "`--help`": "--help",
     "`inspect`": "inspect {cfg}",
     "`convert`": "convert {cfg} -o m.onnx",
     "`convert` to int8": "convert {classifier} -o m.onnx --precision int8 --calibrate {samples}",
-    "`detect`, a picture": "detect {picture} -m {cfg} --conf {conf}",
-    "`detect --tile`": "detect {picture} -m {small_cfg} --tile 640",
+    "`detect`, an image": "detect {image} -m {cfg} --conf {conf}",
+    "`detect --tile`": "detect {image} -m {small_cfg} --tile 640",
     "`detect`, a folder": "detect {folder} -m {small_cfg} --results r.jsonl",
     "`detect`, a folder, drawn": "detect {folder} -m {small_cfg} -o drawn",
     "`detect`, a video, drawn": "detect {video} -m {small_cfg} -o drawn.mp4",
@@ -56,13 +56,13 @@ COMMANDS = {
     "`anchors`": "anchors {dataset}",
     "`new`": "new {cfg} --data {dataset} -o new.cfg",
     "`train`, 5 steps": "train {trainable} {dataset} --iterations 5",
-    "`detector test`": "detector test {data} {cfg} {weights} {picture} -thresh {conf} -dont_show",
+    "`detector test`": "detector test {data} {cfg} {weights} {image} -thresh {conf} -dont_show",
     "`detector map`": "detector map {data} {small_cfg}",
     "`doctor`": "doctor",
 }
 SCRIPTS = {
     "`serve`, to its first answer": SERVE,
-    "Python: `load` and `detect`": "import darkparse; darkparse.load('{cfg}').detect('{picture}', {conf})",
+    "Python: `load` and `detect`": "import darkparse; darkparse.load('{cfg}').detect('{image}', {conf})",
     "Python: `stream`": "import darkparse; list(map(id, darkparse.load('{small_cfg}').stream('{folder}')))",
     "Python: `dnn`": DNN,
     "Python: `binding`": BINDING,
@@ -70,7 +70,7 @@ SCRIPTS = {
 
 
 def write_dataset(folder, count):
-    """The 128 pictures over and over. A number after its end keeps each file from being a duplicate."""
+    """The 128 images over and over. A number after its end keeps each file from being a duplicate."""
     folder.mkdir()
     shutil.copy(COCO / "classes.names", folder)
     for number, labels in enumerate(islice(cycle(sorted((COCO / "labels").iterdir())), count)):
@@ -82,16 +82,16 @@ def write_dataset(folder, count):
 def inputs(material, is_large):
     """The kernels were tuned on none of these networks, although the detectors have near relatives among those."""
     folder = material.folder / ("large" if is_large else "small")
-    name, pictures = ("yolov3-spp", 2000) if is_large else ("yolo-lite-coco", 8)
+    name, images = ("yolov3-spp", 2000) if is_large else ("yolo-lite-coco", 8)
     cfg, small_cfg = material.cfg(name), material.cfg("yolo-lite-coco")
     if not folder.exists():
         folder.mkdir()
-        with Image.open(DATA / "images/kite.jpg") as picture:
-            picture.resize((6000, 4000) if is_large else (768, 512)).save(folder / "picture.jpg")
+        with Image.open(DATA / "images/kite.jpg") as image:
+            image.resize((6000, 4000) if is_large else (768, 512)).save(folder / "image.jpg")
         size, frames = ("1920x1080", 600) if is_large else ("768x432", 30)
         ffmpeg = ["ffmpeg", "-v", "error", "-ss", "2", "-i", VIDEO, "-s", size, "-frames", str(frames)]
         subprocess.run([*ffmpeg, "-preset", "veryfast", folder / "video.mp4"], check=True)
-        write_dataset(folder / "dataset", pictures)
+        write_dataset(folder / "dataset", images)
         (folder / "coco.data").write_text(f"valid=all.txt\nnames={COCO / 'classes.names'}\n")
         new = ["new", material.cfg("yolov3-tiny") if is_large else small_cfg, "--data", folder / "dataset"]
         subprocess.run([sys.executable, "-m", "darkparse", *new, "-o", folder / "new.cfg"], check=True)
@@ -102,11 +102,11 @@ def inputs(material, is_large):
         "small_cfg": small_cfg,
         "classifier": material.cfg("resnet101" if is_large else "tiny"),
         "trainable": folder / "new.cfg",
-        "picture": folder / "picture.jpg",
+        "image": folder / "image.jpg",
         "video": folder / "video.mp4",
-        "folder": material.pictures(pictures),
-        "few": material.pictures(64 if is_large else 1),
-        "samples": material.pictures(8),
+        "folder": material.images(images),
+        "few": material.images(64 if is_large else 1),
+        "samples": material.images(8),
         "data": folder / "coco.data",
         "dataset": folder / "dataset",
     }

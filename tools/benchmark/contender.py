@@ -42,12 +42,12 @@ def whole_pass(box_counts):
 
 
 def forward(engine, threads, model, size, batch=1, steady=False):
-    """The quickest call; or with `steady`, the time a picture over a stretch in which others may be running too."""
+    """The quickest call; or with `steady`, the time an image over a stretch in which others may be running too."""
     import engines
     import numpy as np
 
-    pictures = np.random.default_rng(0).random((1, 3, size[1], size[0]), np.float32).repeat(batch, 0)
-    call = getattr(engines, engine)(model, pictures, threads)
+    images = np.random.default_rng(0).random((1, 3, size[1], size[0]), np.float32).repeat(batch, 0)
+    call = getattr(engines, engine)(model, images, threads)
     outputs = call()
     mean = sum(float(np.abs(np.asarray(output)).sum()) for output in outputs) / sum(
         np.size(output) for output in outputs
@@ -78,7 +78,7 @@ def darkparse_frames(threads, model, size, conf, source):
     import darkparse
 
     network = darkparse.load(model, size=tuple(size), device="cpu", threads=threads)
-    source = pictures_in(source) or source
+    source = images_in(source) or source
     return whole_pass(lambda: (len(frame.detections) for frame in network.stream(source, conf, IOU)))
 
 
@@ -91,8 +91,8 @@ def opencv_frames(threads, model, size, conf, source):
     detector.setInputParams(1 / 255, size, swapRB=True)
 
     def frames():
-        if pictures := pictures_in(source):
-            yield from map(cv2.imread, pictures)
+        if images := images_in(source):
+            yield from map(cv2.imread, images)
             return
         video = cv2.VideoCapture(source)
         while (frame := video.read()[1]) is not None:
@@ -101,7 +101,7 @@ def opencv_frames(threads, model, size, conf, source):
     return whole_pass(lambda: (len(detector.detect(frame, conf, IOU)[0]) for frame in frames()))
 
 
-def pictures_in(source):
+def images_in(source):
     return [source] if source.endswith(".jpg") else sorted(map(str, Path(source).glob("*.jpg")))
 
 

@@ -8,37 +8,37 @@ from pathlib import Path
 import numpy as np
 
 
-def darkparse(model, pictures, threads):
+def darkparse(model, images, threads):
     import darkparse
 
-    network = darkparse.load(model, size=pictures.shape[:1:-1], device="cpu", threads=threads)
-    return lambda: network.forward(pictures)
+    network = darkparse.load(model, size=images.shape[:1:-1], device="cpu", threads=threads)
+    return lambda: network.forward(images)
 
 
-def onnxruntime(model, pictures, threads):
+def onnxruntime(model, images, threads):
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
-    return lambda: session.run(None, {"images": pictures})
+    return lambda: session.run(None, {"images": images})
 
 
-def openvino(model, pictures, threads, precision="f32"):
+def openvino(model, images, threads, precision="f32"):
     sys.modules["openvino_telemetry"] = None  # OpenVINO then does without it
     import openvino
 
     core = openvino.Core()
-    (network := core.read_model(model)).reshape(list(pictures.shape))
+    (network := core.read_model(model)).reshape(list(images.shape))
     settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
     settings["ENABLE_CPU_PINNING"] = False  # or copies of one thread each would all take the first core
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return lambda: list(request.infer(pictures, share_inputs=True, share_outputs=True).values())
+    return lambda: list(request.infer(images, share_inputs=True, share_outputs=True).values())
 
 
-def openvino_bf16(model, pictures, threads):
+def openvino_bf16(model, images, threads):
     """Its default on a CPU that has bfloat16, which keeps 8 bits of each factor."""
-    return openvino(model, pictures, threads, "bf16")
+    return openvino(model, images, threads, "bf16")
 
 
 def opencv_network(model, threads):
@@ -48,13 +48,13 @@ def opencv_network(model, threads):
     return cv2.dnn.readNetFromDarknet(model, str(Path(model).with_suffix(".weights")))
 
 
-def opencv(model, pictures, threads):
+def opencv(model, images, threads):
     network = opencv_network(model, threads)
     heads = network.getUnconnectedOutLayersNames()
-    return lambda: network.setInput(pictures) or network.forward(heads)
+    return lambda: network.setInput(images) or network.forward(heads)
 
 
-def ncnn(model, pictures, threads):
+def ncnn(model, images, threads):
     import ncnn
 
     stem = Path(model).with_name(Path(model).stem.replace("-", "_"))
@@ -67,17 +67,17 @@ def ncnn(model, pictures, threads):
     network.opt.use_bf16_storage = False
     if network.load_param(f"{stem}.ncnn.param") or network.load_model(f"{stem}.ncnn.bin"):
         sys.exit("ncnn cannot load the model")
-    picture, heads = ncnn.Mat(pictures[0]).clone(), network.output_names()
+    image, heads = ncnn.Mat(images[0]).clone(), network.output_names()
 
     def call():
         with network.create_extractor() as extractor:
-            extractor.input("in0", picture)
+            extractor.input("in0", image)
             return [np.asarray(extractor.extract(head)[1]) for head in heads]
 
     return call
 
 
-def mnn(model, pictures, threads):
+def mnn(model, images, threads):
     import _tools  # its `mnnconvert` command would also start a usage logger
     import MNN
 
@@ -85,13 +85,13 @@ def mnn(model, pictures, threads):
         _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", model, "--MNNModel", str(converted)])
     network = MNN.Interpreter(str(converted))
     session = network.createSession({"numThread": threads, "precision": "high"})
-    network.resizeTensor(entry := network.getSessionInput(session), pictures.shape)
+    network.resizeTensor(entry := network.getSessionInput(session), images.shape)
     network.resizeSession(session)
 
     def planes(array):
         return MNN.Tensor(array.shape, MNN.Halide_Type_Float, array, MNN.Tensor_DimensionType_Caffe)
 
-    given = planes(pictures)
+    given = planes(images)
     heads = [
         (head, planes(np.zeros(head.getShape(), np.float32))) for head in network.getSessionOutputAll(session).values()
     ]
@@ -106,11 +106,11 @@ def mnn(model, pictures, threads):
     return call
 
 
-def litert(model, pictures, threads):
+def litert(model, images, threads):
     """`model` is what onnx2tf made. It takes and gives channels-last."""
     from ai_edge_litert.interpreter import Interpreter
 
-    network, given = Interpreter(model, num_threads=threads), np.ascontiguousarray(pictures.transpose(0, 2, 3, 1))
+    network, given = Interpreter(model, num_threads=threads), np.ascontiguousarray(images.transpose(0, 2, 3, 1))
     network.allocate_tensors()
     entry, heads = network.get_input_details()[0]["index"], [head["index"] for head in network.get_output_details()]
 

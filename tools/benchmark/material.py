@@ -1,4 +1,4 @@
-"""The models and pictures that are timed. A lone clone has the bundled cfgs and made-up pictures."""
+"""The models and images that are timed. A lone clone has the bundled cfgs and made-up images."""
 
 import os
 import re
@@ -57,9 +57,9 @@ class Material:
             subprocess.run(["onnx2tf", "-i", model, "-o", model.with_suffix("")], capture_output=True, check=True)
         return next(model.with_suffix("").glob("*float32.tflite"), None)
 
-    def pictures(self, count):
+    def images(self, count):
         """A folder of JPEGs of about 640x480."""
-        folder = self.folder / f"{count}-pictures"
+        folder = self.folder / f"{count}-images"
         if not folder.exists():
             folder.mkdir()
             real = sorted((COCO / "images").glob("*.jpg"))
@@ -72,10 +72,10 @@ class Material:
         return folder
 
     def conf(self, name):
-        """Generated weights score at random, so their threshold is set for about 20 boxes a picture."""
+        """Generated weights score at random, so their threshold is set for about 20 boxes an image."""
         if self.cfg(name).parent != self.folder:
             return 0.25
-        model, paths = darkparse.load(self.cfg(name), tune=False), sorted(self.pictures(4).iterdir())
+        model, paths = darkparse.load(self.cfg(name), tune=False), sorted(self.images(4).iterdir())
         scores = np.concatenate([model.detect(path, 0.01).confidence for path in paths])
         return float(np.sort(scores)[-20 * len(paths)])
 

@@ -1,4 +1,4 @@
-"""Draw the bundled example picture: `python -m tools.codes.example weights/codes.jpg`."""
+"""Draw the bundled example image: `python -m tools.codes.example weights/codes.jpg`."""
 
 import click
 import cv2

@@ -81,7 +81,7 @@ class HardScenes(Scenes):
 
 
 def _pose(card, random, *, alone):
-    """Large enough to be told from noise. A close-up may be sheared, and cut by the picture's edge."""
+    """Large enough to be told from noise. A close-up may be sheared, and cut by the image's edge."""
     outline = stretched_outline(card, random)
     if alone and random.random() < (0.15, 0.5)[card.class_id]:
         outline[:, 1] += outline[:, 0] * random.normal(0, 0.15)

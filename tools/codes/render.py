@@ -9,7 +9,7 @@ from tools.codes.hard_scenes import HardScenes
 from tools.codes.scenes import Scenes
 from tools.codes.symbols import NAMES
 
-# A split's seed, its pictures, and how many textures each unit of share gets. No texture is in two splits.
+# A split's seed, its images, and how many textures each unit of share gets. No texture is in two splits.
 STAGES = {
     "plain": (Scenes, {"train": (1, 24_000, 60), "valid": (2, 500, 6)}),
     "hard": (HardScenes, {"train": (4, 20_000, 60), "valid": (5, 500, 6)}),

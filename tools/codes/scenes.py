@@ -1,4 +1,4 @@
-"""One training picture: clutter, cards with codes, and what a cheap camera does to both."""
+"""One training image: clutter, cards with codes, and what a cheap camera does to both."""
 
 from functools import partial
 
@@ -21,7 +21,7 @@ class Scenes:
         self._textures = [texture for kind in self._kinds.values() for texture in kind]
 
     def render(self, number):
-        """The picture, and a row of class, centre x, centre y, width and height for each code."""
+        """The image, and a row of class, centre x, centre y, width and height for each code."""
         random = np.random.default_rng([self._seed, 1, number])
         count = random.choice([0, 1, 2, 3, 5], p=[0.3, 0.46, 0.12, 0.07, 0.05])
         image = self._clutter(random)
@@ -80,7 +80,7 @@ def toned(image, black, white):
 
 
 def stretched_outline(card, random):
-    """The network sees a picture stretched to a square, so a code's own proportions do not survive."""
+    """The network sees an image stretched to a square, so a code's own proportions do not survive."""
     return tilted(random, np.ptp(card_corners(card), axis=0)) * [np.exp(random.normal(-0.05, 0.25)), 1]
 
 
@@ -92,7 +92,7 @@ def any_pose(card, random, *, alone):
     outline, least = stretched_outline(card, random), (0.09, 0.15)[card.class_id]
     extent = random.uniform(0.3, 1) if alone and random.random() < 0.75 else log_uniform(random, least, 0.5)
     outline *= extent * SIDE / np.ptp(outline, axis=0).max()
-    if card.class_id and alone and extent > 0.7 and random.random() < 0.15:  # a picture cropped to its barcode
+    if card.class_id and alone and extent > 0.7 and random.random() < 0.15:  # an image cropped to its barcode
         outline[:, 1] *= random.uniform(0.6, 1) * SIDE / np.ptp(outline[:, 1])
     return somewhere(outline, random, central=alone)
 
@@ -125,7 +125,7 @@ def place(card, image, taken, random, pose):
 
 
 def photographed(image, random, extent):
-    """`extent` is the smallest code's share of the picture, which bounds the blur."""
+    """`extent` is the smallest code's share of the image, which bounds the blur."""
     if random.random() < 0.1:
         return image  # a screenshot
     if random.random() < 0.4:  # creased or curved, by too little to move a box

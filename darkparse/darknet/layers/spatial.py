@@ -51,7 +51,7 @@ class Pool(Strided):
 
     def output_shape(self, x: Shape, /, *others: Shape) -> Shape:
         if max(self.margins) >= self.window:
-            raise Misfit(f"padding={self.padding} puts whole windows outside the picture. Make it smaller.", "padding")
+            raise Misfit(f"padding={self.padding} puts whole windows outside the image. Make it smaller.", "padding")
         return self.blurred(sliding_shape(x.channels, x, self.window, sum(self.margins), self.window_strides))
 
     def summary(self) -> str:

@@ -1,4 +1,4 @@
-"""COCO's JSON, one file for all pictures."""
+"""COCO's JSON, one file for all images."""
 
 import os
 import struct
@@ -25,7 +25,7 @@ class _Annotation(NamedTuple):
 
 
 def read(text: str, path: Path, faults: Faults) -> Catalogue:
-    """Pictures and classes go by id, as pycocotools takes them."""
+    """Images and classes go by id, as pycocotools takes them."""
     content = parse_json(text, path, _compacted)
     is_whole = isinstance(content, dict) and all(isinstance(content.get(part), list) for part in _PARTS)
     if not (is_whole and content["images"] and content["categories"]):
@@ -40,14 +40,14 @@ def read(text: str, path: Path, faults: Faults) -> Catalogue:
     gathered = Gathered(faults, lambda _, at: place("annotations", at))
     images = _by_id(content, "images", place, faults)
     categories = _without_parents(_by_id(content, "categories", place, faults), content["annotations"])
-    for picture, (entry, _) in enumerate(images.values()):
-        gathered.state_size(picture, entry.get("width"), entry.get("height"))
-    picture_of, class_of = ({key: number for number, key in enumerate(keys)} for keys in (images, categories))
+    for image, (entry, _) in enumerate(images.values()):
+        gathered.state_size(image, entry.get("width"), entry.get("height"))
+    image_of, class_of = ({key: number for number, key in enumerate(keys)} for keys in (images, categories))
     for at, entry in enumerate(content["annotations"]):
         try:
             x1, y1, x2, y2, crowd, area = _NUMBERS.unpack(entry.numbers)
-            picture, number = picture_of[entry.image_id], class_of[entry.category_id]
-            gathered.add_corners(picture, at, number, (x1, y1, x2, y2), CROWD if crowd else PLAIN, area)
+            image, number = image_of[entry.image_id], class_of[entry.category_id]
+            gathered.add_corners(image, at, number, (x1, y1, x2, y2), CROWD if crowd else PLAIN, area)
         except _MALFORMED:
             needs = "an image_id and a category_id that this file lists, and a bbox of four numbers"
             gathered.refuse(0, at, f"this needs {needs}", "Correct it.")
@@ -56,7 +56,7 @@ def read(text: str, path: Path, faults: Faults) -> Catalogue:
 
 
 def _mention(image: dict[str, Any], folder: Path) -> str:
-    """`detect` adds a `path` where the picture is not in the JSON's folder. Other tools' paths rarely still exist."""
+    """`detect` adds a `path` where the image is not in the JSON's folder. Other tools' paths rarely still exist."""
     path = image.get("path")
     return path if isinstance(path, str) and os.path.isfile(folder / path) else str(image["file_name"])  # noqa: PTH113
 

@@ -1,4 +1,4 @@
-"""The XML that CVAT exports as "CVAT for images", one file for all pictures."""
+"""The XML that CVAT exports as "CVAT for images", one file for all images."""
 
 import html
 import math
@@ -27,7 +27,7 @@ _OTHER_LABEL_TYPES = ("tag", "points", "polyline", "skeleton", "cuboid")
 
 
 def read(text: str, path: Path, faults: Faults, subset: str | None = None) -> Catalogue:
-    """A project's export has all its subsets in one file, and each one's pictures in a folder of that name."""
+    """A project's export has all its subsets in one file, and each one's images in a folder of that name."""
     gathered, names = Gathered(faults, by_line(path)), {}
     mentions: list[tuple[str, Place]] = []
     for element in xml_elements(text, path, "annotations", "CVAT"):
@@ -54,7 +54,7 @@ def subsets_of(path: Path) -> set[str]:
     return {html.unescape(match[1]) for match in found}
 
 
-def _gather(image: Element, picture: int, gathered: Gathered) -> None:
+def _gather(image: Element, number: int, gathered: Gathered) -> None:
     objects: dict[object, tuple[Element, list[Corners]]] = {}
     for shape in image:
         if shape.tag in _WITH_AREA:
@@ -64,13 +64,13 @@ def _gather(image: Element, picture: int, gathered: Gathered) -> None:
                 name, corners = shape.attrib["label"], _corners(shape)
                 objects.setdefault((name, shape.get("group_id")) if is_part else shape, (shape, []))[1].append(corners)
             except (KeyError, ValueError):
-                gathered.refuse(picture, line_of(shape), f"this {shape.tag} needs a label and numbers", "Correct it.")
+                gathered.refuse(number, line_of(shape), f"this {shape.tag} needs a label and numbers", "Correct it.")
         elif shape.tag != "tag":
-            gathered.leave_out(picture, line_of(shape), f"<{shape.tag}>")
+            gathered.leave_out(number, line_of(shape), f"<{shape.tag}>")
     for shape, parts in objects.values():
         standing = standing_of(shape.findtext("attribute[@name='difficult']") if len(shape) else None)
         corners = parts[0] if len(parts) == 1 else joined(parts)
-        gathered.add_corners(picture, line_of(shape), shape.attrib["label"].strip(), corners, standing)
+        gathered.add_corners(number, line_of(shape), shape.attrib["label"].strip(), corners, standing)
 
 
 def _corners(shape: Element) -> Corners:

@@ -14,14 +14,14 @@ from darkparse.datasets.labels import Doubles, Flags, from_corners
 _PLAIN = re.compile(r"(?:\d++(?: \d++(?:\.\d++)?+){4} ?+(?:\n|\Z))*+", re.ASCII)
 _NUMBER = re.compile(r"[-+]?(?:\d++(?:[.,]\d*+)?|[.,]\d++)(?:[eE][-+]?\d{1,2}+|[eE]-\d++)?", re.ASCII)
 _HEADER = re.compile(r"(class|label)\S* \S*x\S* \S*y\S* \S*w\S* \S*h\S*", re.IGNORECASE)
-_FORM = "Write one object a line as `class x y width height`, with the centre and size as fractions of the picture."
+_FORM = "Write one object a line as `class x y width height`, with the centre and size as fractions of the image."
 _EVIDENCE = 5  # rows, before a whole dataset is taken to be in another form
 
 
-def read(text: str, path: Path, picture: int, gathered: Gathered) -> None:
+def read(text: str, path: Path, image: int, gathered: Gathered) -> None:
     if _PLAIN.fullmatch(text):
         fields = text.split()
-        gathered.add_fractions(picture, range(1, len(fields) // 5 + 1), map(float, fields))
+        gathered.add_fractions(image, range(1, len(fields) // 5 + 1), map(float, fields))
         return
     for line, content in enumerate(text.split("\n"), 1):
         # A comma inside a field is a decimal mark only where something else separates the fields.
@@ -30,18 +30,18 @@ def read(text: str, path: Path, picture: int, gathered: Gathered) -> None:
         if not fields or (line == 1 and _HEADER.fullmatch(" ".join(fields))):
             continue
         if word := next((field for field in fields if not _NUMBER.fullmatch(field[:300])), None):
-            gathered.refuse(picture, line, f"'{shorten(word)}' is not a number", _FORM)
+            gathered.refuse(image, line, f"'{shorten(word)}' is not a number", _FORM)
             continue
         row = [float(field[:300].replace(",", ".")) for field in fields]
         if len(row) == 5:
-            gathered.add_fractions(picture, [line], row)
+            gathered.add_fractions(image, [line], row)
         elif len(row) > 5 and len(row) % 2 and not _has_visibilities(row):
             corners = bounds(zip(row[1::2], row[2::2], strict=True))
-            gathered.add_fractions(picture, [line], (row[0], *from_corners(np.array(corners)).tolist()))
-            gathered.outlines.append((picture, line, len(row), _fits_as_keypoints(row)))
+            gathered.add_fractions(image, [line], (row[0], *from_corners(np.array(corners)).tolist()))
+            gathered.outlines.append((image, line, len(row), _fits_as_keypoints(row)))
         else:
             likely = ", perhaps with a score" if len(row) == 6 else ", perhaps with keypoints" * (len(row) > 6)
-            gathered.refuse(picture, line, f"this line has {len(row)} numbers, not 5{likely}", _FORM)
+            gathered.refuse(image, line, f"this line has {len(row)} numbers, not 5{likely}", _FORM)
 
 
 def check_rows(rows: Doubles, place: Callable[[int], Place], faults: Faults) -> Flags:
@@ -50,7 +50,7 @@ def check_rows(rows: Doubles, place: Callable[[int], Place], faults: Faults) -> 
     no_class = (number < 0) | (number > 2**31) | (number != np.floor(number))
     faults.add_rows(FaultKind.BAD_ROW, no_class, place, lambda row: f"{number[row]:g} is no class number", _FORM)
     too_large = (box >= 2).any(1) & ~no_class
-    remedy = "Give its centre and size as fractions of the picture's width and height."
+    remedy = "Give its centre and size as fractions of the image's width and height."
     faults.add_rows(FaultKind.WRONG_UNIT, too_large, place, "this box is in pixels or percent", remedy)
     sound = ~(no_class | too_large)
     sticks_out = (np.abs(box[:, :2] - 0.5) + box[:, 2:] / 2 > 0.55).any(1) & sound
@@ -58,7 +58,7 @@ def check_rows(rows: Doubles, place: Callable[[int], Place], faults: Faults) -> 
     from_corner = (box[:, 2:] + box[:, :2] <= 1.001)[sound].all()
     if sticks_out.sum() >= max(_EVIDENCE, sound.sum() / 10) and (ascending or from_corner):
         problem = (
-            f"this box and {sticks_out.sum() - 1:,} others stick out of their pictures, "
+            f"this box and {sticks_out.sum() - 1:,} others stick out of their images, "
             f"and all would fit as {'x1 y1 x2 y2' if ascending else 'left, top, width, height'}"
         )
         faults.add(FaultKind.WRONG_UNIT, place(int(sticks_out.argmax())), problem, _FORM)
@@ -67,7 +67,7 @@ def check_rows(rows: Doubles, place: Callable[[int], Place], faults: Faults) -> 
 
 def check_outlines(gathered: Gathered) -> None:
     """A box followed by keypoints can have as many numbers as an outline. Many such lines give it away."""
-    fitting = [(picture, line) for picture, line, _, fits in gathered.outlines if fits]
+    fitting = [(image, line) for image, line, _, fits in gathered.outlines if fits]
     lengths = {length for _, _, length, _ in gathered.outlines}
     if len(lengths) == 1 and len(fitting) >= max(_EVIDENCE, 0.8 * len(gathered.outlines)):
         problem = f"this line and {len(fitting) - 1:,} others look like a box with keypoints, not an outline"
@@ -80,7 +80,7 @@ def _has_visibilities(row: list[float]) -> bool:
 
 
 def _fits_as_keypoints(row: list[float]) -> bool:
-    """Whether the first four numbers are a box within the picture, and the points are spread over it."""
+    """Whether the first four numbers are a box within the image, and the points are spread over it."""
     x, y, width, height = row[1:5]
     points = [point for point in zip(row[5::2], row[6::2], strict=True) if any(point)] or [(x, y)]
     x1, y1, x2, y2 = bounds(points)

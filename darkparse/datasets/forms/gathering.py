@@ -9,7 +9,7 @@ from typing import NamedTuple
 from darkparse.datasets.classes import ClassList
 from darkparse.datasets.faults import FaultKind, Faults, Place
 
-MAX_LABEL_BYTES = 20_000_000  # of one picture's label file
+MAX_LABEL_BYTES = 20_000_000  # of one image's label file
 MAX_CATALOGUE_BYTES = 2_000_000_000
 
 Corners = tuple[float, float, float, float]
@@ -18,7 +18,7 @@ PLAIN, DIFFICULT, CROWD = range(3)
 
 
 class StatedSize(NamedTuple):
-    """The size that a label file gives for its picture. A catalogue has no `line`: it is where the picture is named."""
+    """The size that a label file gives for its image. A catalogue has no `line`: it is where the image is named."""
 
     width: float
     height: float
@@ -26,48 +26,48 @@ class StatedSize(NamedTuple):
 
 
 class Gathered:
-    """Pictures go by number. A row's `at` is its line, or whatever else `locate(picture, at)` makes a place of."""
+    """Images go by number. A row's `at` is its line, or whatever else `locate(image, at)` makes a place of."""
 
     def __init__(self, faults: Faults, locate: Callable[[int, int], Place]) -> None:
         self.faults, self.locate = faults, locate
         self.sizes: dict[int, StatedSize] = {}
         self.names: dict[str, int] = {}
         self.in_fractions = array("d")  # rows of class, centre x, centre y, width, height
-        self.fraction_pictures, self.fraction_lines = array("q"), array("q")
-        self.in_pixels = array("d")  # rows of picture, at, class, x1, y1, x2, y2, standing, area
-        self.outlines: list[tuple[int, int, int, bool]] = []  # picture, line, count of numbers, whether like keypoints
+        self.fraction_images, self.fraction_lines = array("q"), array("q")
+        self.in_pixels = array("d")  # rows of image, at, class, x1, y1, x2, y2, standing, area
+        self.outlines: list[tuple[int, int, int, bool]] = []  # image, line, count of numbers, whether like keypoints
 
-    def add_fractions(self, picture: int, lines: Sequence[int], values: Iterable[float]) -> None:
+    def add_fractions(self, image: int, lines: Sequence[int], values: Iterable[float]) -> None:
         self.in_fractions.extend(values)
-        self.fraction_pictures.extend([picture] * len(lines))
+        self.fraction_images.extend([image] * len(lines))
         self.fraction_lines.extend(lines)
 
     def add_corners(
-        self, picture: int, at: int, label: str | int, corners: Corners, standing: int = PLAIN, area: float = 0
+        self, image: int, at: int, label: str | int, corners: Corners, standing: int = PLAIN, area: float = 0
     ) -> None:
         """A named class is kept as -1, -2 and so on, in the order of `names`."""
         number = -1 - self.names.setdefault(label, len(self.names)) if isinstance(label, str) else label
-        self.in_pixels.extend((picture, at, number, *corners, standing, area))
+        self.in_pixels.extend((image, at, number, *corners, standing, area))
 
-    def state_size(self, picture: int, width: object, height: object, line: int | None = None) -> None:
-        """Some tools write no size, or 0. The picture's own then counts."""
+    def state_size(self, image: int, width: object, height: object, line: int | None = None) -> None:
+        """Some tools write no size, or 0. The image's own then counts."""
         try:
             size = float(str(width)), float(str(height))
         except ValueError:
             return
         if all(0 < side < math.inf for side in size):
-            self.sizes[picture] = StatedSize(*size, line)
+            self.sizes[image] = StatedSize(*size, line)
 
-    def refuse(self, picture: int, at: int, problem: str, remedy: str) -> None:
-        self.faults.add(FaultKind.BAD_ROW, self.locate(picture, at), problem, remedy)
+    def refuse(self, image: int, at: int, problem: str, remedy: str) -> None:
+        self.faults.add(FaultKind.BAD_ROW, self.locate(image, at), problem, remedy)
 
-    def leave_out(self, picture: int, at: int, shape: str) -> None:
+    def leave_out(self, image: int, at: int, shape: str) -> None:
         """A shape that encloses nothing, such as a point or a line."""
-        self.faults.add(FaultKind.NO_AREA, self.locate(picture, at), f"this {shape} has no area, so it is left out")
+        self.faults.add(FaultKind.NO_AREA, self.locate(image, at), f"this {shape} has no area, so it is left out")
 
 
 class Catalogue(NamedTuple):
-    """One file with the labels of many pictures. `mentions` are their paths as written, with the place of each."""
+    """One file with the labels of many images. `mentions` are their paths as written, with the place of each."""
 
     mentions: list[tuple[str, Place]]
     gathered: Gathered

@@ -12,8 +12,8 @@ COCO, CVAT, CSV, VOC, LABELME, TEXT = (
     "COCO's JSON", "CVAT's XML", "TensorFlow's CSV", "VOC's XML", "LabelMe's JSON", "Darknet's text"
 )  # fmt: skip
 CATALOGUE_FORMS = {".json": COCO, ".xml": CVAT, ".csv": CSV, ".tsv": CSV}
-PICTURE_FORMS = {".txt": TEXT, ".xml": VOC, ".json": LABELME}  # where a picture has several, the first is read
-READ_FORMS = {*CATALOGUE_FORMS.values(), *PICTURE_FORMS.values()}
+IMAGE_FORMS = {".txt": TEXT, ".xml": VOC, ".json": LABELME}  # where an image has several, the first is read
+READ_FORMS = {*CATALOGUE_FORMS.values(), *IMAGE_FORMS.values()}
 
 _START = 2**16
 _NUMBER = r"[ \t]+-?[\d.]+"

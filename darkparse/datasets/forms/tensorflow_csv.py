@@ -1,4 +1,4 @@
-"""The CSV of TensorFlow's object detection: a row for each box, with its picture's name, its class and its corners."""
+"""The CSV of TensorFlow's object detection: a row for each box, with its image's name, its class and its corners."""
 
 import csv
 import re
@@ -23,30 +23,30 @@ _FORM = "Start the file with the row filename,width,height,class,xmin,ymin,xmax,
 
 
 def read(text: str, path: Path, faults: Faults) -> Catalogue:
-    """A row with only a picture's name stands for one without objects."""
+    """A row with only an image's name stands for one without objects."""
     gathered = Gathered(faults, by_line(path))
-    pictures: dict[str, tuple[int, Place]] = {}
+    images: dict[str, tuple[int, Place]] = {}
     for line, row in _rows(text, path):
         if not row["filename"]:
-            gathered.refuse(0, line, "this row has no filename", "Name the picture on each of its rows.")
+            gathered.refuse(0, line, "this row has no filename", "Name the image on each of its rows.")
             continue
-        picture, place = pictures.setdefault(row["filename"], (len(pictures), Place(path, line)))
+        image, place = images.setdefault(row["filename"], (len(images), Place(path, line)))
         try:
             size = [_number(row, side) for side in ("width", "height") if row.get(side)]
             if len(size) == 2 and place.line == line:
-                gathered.state_size(picture, size[0], size[1])
-            elif len(size) == 2 and picture in gathered.sizes and list(gathered.sizes[picture][:2]) != size:
-                raise ValueError(f"line {place.line} gives this picture another size")
+                gathered.state_size(image, size[0], size[1])
+            elif len(size) == 2 and image in gathered.sizes and list(gathered.sizes[image][:2]) != size:
+                raise ValueError(f"line {place.line} gives this image another size")
             if any(row[key] for key in _NEEDED[1:]):
                 x1, y1, x2, y2 = (_number(row, corner) for corner in _CORNERS)
                 if not row["class"]:
                     raise ValueError("this row has no class")
-                gathered.add_corners(picture, line, row["class"], (x1, y1, x2, y2), standing_of(row.get("difficult")))
+                gathered.add_corners(image, line, row["class"], (x1, y1, x2, y2), standing_of(row.get("difficult")))
         except ValueError as problem:
-            gathered.refuse(picture, line, str(problem), "Correct it.")
-    if not pictures:
+            gathered.refuse(image, line, str(problem), "Correct it.")
+    if not images:
         raise FaultError(Place(path, 1), "this file has no row below its header", "Export it again.")
-    return Catalogue([(name, place) for name, (_, place) in pictures.items()], gathered, None)
+    return Catalogue([(name, place) for name, (_, place) in images.items()], gathered, None)
 
 
 def _rows(text: str, path: Path) -> Iterator[tuple[int, dict[str, str]]]:

@@ -1,4 +1,4 @@
-"""PASCAL VOC's XML, one file a picture."""
+"""PASCAL VOC's XML, one file an image."""
 
 from pathlib import Path
 from xml.etree.ElementTree import Element
@@ -7,19 +7,19 @@ from darkparse.datasets.forms.gathering import Corners, Gathered, bounds, standi
 from darkparse.datasets.forms.parsing import line_of, xml_elements
 
 
-def read(text: str, path: Path, picture: int, gathered: Gathered) -> None:
+def read(text: str, path: Path, image: int, gathered: Gathered) -> None:
     for element in xml_elements(text, path, "annotation", "VOC"):
         line = line_of(element)
         if element.tag == "size":
-            gathered.state_size(picture, element.findtext("width"), element.findtext("height"), line)
+            gathered.state_size(image, element.findtext("width"), element.findtext("height"), line)
         elif element.tag == "object" and element.findtext("deleted", "").strip() != "1":
             if not (name := element.findtext("name", "").strip()):
-                gathered.refuse(picture, line, "this object has no <name>", "Add its class.")
+                gathered.refuse(image, line, "this object has no <name>", "Add its class.")
                 continue
             try:
-                gathered.add_corners(picture, line, name, _corners(element), standing_of(element.findtext("difficult")))
+                gathered.add_corners(image, line, name, _corners(element), standing_of(element.findtext("difficult")))
             except ValueError as problem:
-                gathered.refuse(picture, line, str(problem), "Give its box in pixels.")
+                gathered.refuse(image, line, str(problem), "Give its box in pixels.")
 
 
 def _corners(element: Element) -> Corners:

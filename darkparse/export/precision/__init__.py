@@ -19,7 +19,7 @@ from darkparse.sources.frames import pixels_of
 from darkparse.sources.listing import inputs_of
 from darkparse.sources.raw_frame import RawFrame
 
-MAX_CALIBRATION_PICTURES = 128
+MAX_CALIBRATION_IMAGES = 128
 
 
 def with_precision(
@@ -30,32 +30,32 @@ def with_precision(
 ) -> tuple[Body, str]:
     """The body in fp16 or int8, with the same float32 input and heads, and a one-line report."""
     if precision == "int8" and not calibrate:
-        raise ModelError("int8 needs to see typical pictures. Add --calibrate FOLDER, with about 32 of them.")
+        raise ModelError("int8 needs to see typical images. Add --calibrate FOLDER, with about 32 of them.")
     if calibrate:
-        pictures = _pictures(body, calibrate, as_pixel_range(pixel_range))
-        evidence = counted(len(pictures), "calibration picture")
+        images = _images(body, calibrate, as_pixel_range(pixel_range))
+        evidence = counted(len(images), "calibration image")
     else:
-        pictures = [np.random.RandomState(0).random_sample(body.network.input).astype(np.float32)]
-        evidence = "noise (for real pictures, add --calibrate)"
+        images = [np.random.RandomState(0).random_sample(body.network.input).astype(np.float32)]
+        evidence = "noise (for real images, add --calibrate)"
     if precision == "int8":
-        graph, count = to_int8(body.graph, pictures)
+        graph, count = to_int8(body.graph, images)
         if not count:
             raise ModelError(f"No layer of {body.network.source} can run in int8 with little loss. Use fp32 or fp16.")
         summary = f"{count} of {sum(node.op == 'Conv' for node in graph.nodes)} convolutions in int8"
     else:
-        graph = to_fp16(body.graph, {name: float(seen.max()) for name, seen in peaks(body.graph, pictures).items()})
+        graph = to_fp16(body.graph, {name: float(seen.max()) for name, seen in peaks(body.graph, images).items()})
         summary = "fp16"
     result = replace(body, graph=graph, precision=precision)
-    return result, f"{summary}. On {evidence}, {agreement(body, result, pictures)}."
+    return result, f"{summary}. On {evidence}, {agreement(body, result, images)}."
 
 
-def _pictures(body: Body, sources: Sequence[StrPath], pixel_range: PixelRange | None) -> list[Array]:
-    """An even sample, because more pictures cost time and change nothing."""
+def _images(body: Body, sources: Sequence[StrPath], pixel_range: PixelRange | None) -> list[Array]:
+    """An even sample, because more images cost time and change nothing."""
     inputs = [one for source in sources for one in inputs_of(source)]
-    files = [one for one in inputs if one.kind == "picture" and one.is_file]
+    files = [one for one in inputs if one.kind == "image" and one.is_file]
     if not files:
-        raise SourceError("--calibrate found no picture files. Give a folder, a pattern or a list of pictures.")
-    chosen = np.linspace(0, len(files) - 1, min(len(files), MAX_CALIBRATION_PICTURES)).round().astype(int)
+        raise SourceError("--calibrate found no image files. Give a folder, a pattern or a list of images.")
+    chosen = np.linspace(0, len(files) - 1, min(len(files), MAX_CALIBRATION_IMAGES)).round().astype(int)
     channels = body.network.input.channels
     images = (pixels_of(RawFrame(files[at]), body.network.takes_alpha, pixel_range) for at in chosen)
     return [network_input(image, channels, body.network.size, body.resize)[0] for image in images]

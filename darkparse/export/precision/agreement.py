@@ -14,17 +14,17 @@ from darkparse.runtime.session import Session
 
 # A box counts as clear well above the threshold at which its twin is sought, so that a near miss is no disagreement.
 _CLEAR, _SOUGHT, _NMS, _SAME_PLACE = 0.3, 0.2, 0.45, 0.5
-_MOST_BOXES = 300  # the best of a picture. An untrained net has hundreds of thousands
+_MOST_BOXES = 300  # the best of an image. An untrained net has hundreds of thousands
 
 
-def agreement(original: Body, lowered: Body, pictures: Sequence[Array]) -> str:
+def agreement(original: Body, lowered: Body, images: Sequence[Array]) -> str:
     network = original.network
     sessions = [Session(body.graph, "cpu", available_threads()) for body in (original, lowered)]
     decoder, whole = Decoder(network), Placement(network.size, network.size, network.size)
     error = signal = 0.0
     matches: list[bool] = []
-    for picture in pictures:
-        exact, rough = (session.run({original.graph.inputs[0].name: picture[None]}) for session in sessions)
+    for image in images:
+        exact, rough = (session.run({original.graph.inputs[0].name: image[None]}) for session in sessions)
         error += sum(float(np.square(a - b).sum()) for a, b in zip(exact, rough, strict=True))
         signal += sum(float(np.square(a).sum()) for a in exact)
         if network.heads:

@@ -19,14 +19,14 @@ def to_fp16(graph: Graph, peaks: dict[str, float]) -> Graph:
     if name := next((name for name, peak in peaks.items() if not peak <= LARGEST), None):
         raise ModelError(f"{name} reaches {peaks[name]:.3g}, more than fp16 can hold. Use fp32 or int8.")
 
-    picture, heads = graph.inputs[0].name, [port.name for port in graph.outputs]
-    half = {name: f"{name}/fp16" for name in (picture, *heads)}
+    image, heads = graph.inputs[0].name, [port.name for port in graph.outputs]
+    half = {name: f"{name}/fp16" for name in (image, *heads)}
 
     def renamed(names: list[str]) -> list[str]:
         return [half.get(name, name) for name in names]
 
     nodes = [
-        Node("Cast", [picture], [half[picture]], {"to": TensorProto.FLOAT16}, f"{picture}/to_fp16"),
+        Node("Cast", [image], [half[image]], {"to": TensorProto.FLOAT16}, f"{image}/to_fp16"),
         *(replace(node, inputs=renamed(node.inputs), outputs=renamed(node.outputs)) for node in graph.nodes),
         *(Node("Cast", [half[name]], [name], {"to": TensorProto.FLOAT}, f"{name}/to_fp32") for name in heads),
     ]

@@ -28,11 +28,11 @@ class _Rounded(NamedTuple):
     bias: Array
 
 
-def to_int8(graph: Graph, pictures: Sequence[Array]) -> tuple[Graph, int]:
+def to_int8(graph: Graph, images: Sequence[Array]) -> tuple[Graph, int]:
     """The quantised graph, and how many of its convolutions are in int8."""
-    steps = _activation_steps(graph, peaks(graph, pictures))
+    steps = _activation_steps(graph, peaks(graph, images))
     rounded = {node.name: _round(graph, node, steps[node.inputs[0]]) for node in _inner_convolutions(graph)}
-    chosen = _try_out(graph, rounded, steps, pictures) if rounded else {}
+    chosen = _try_out(graph, rounded, steps, images) if rounded else {}
     return _rewrite(graph, chosen, steps), len(chosen)
 
 
@@ -48,7 +48,7 @@ def _inner_convolutions(graph: Graph) -> list[Node]:
 
 
 def _activation_steps(graph: Graph, seen: dict[str, Array]) -> dict[str, float]:
-    # A high percentile of the pictures' peaks: one odd picture should not coarsen the steps for all.
+    # A high percentile of the images' peaks: one odd image should not coarsen the steps for all.
     steps = {name: max(float(np.percentile(peak, 75)), 1e-6) / _ACTIVATION_LIMIT for name, peak in seen.items()}
     for node in graph.nodes:
         if node.op in _MOVERS and node.inputs[0] in steps:  # with equal steps these run on the integers as they are
@@ -67,7 +67,7 @@ def _round(graph: Graph, node: Node, input_step: float) -> _Rounded:
 
 
 def _try_out(
-    graph: Graph, rounded: dict[str, _Rounded], steps: dict[str, float], pictures: Sequence[Array]
+    graph: Graph, rounded: dict[str, _Rounded], steps: dict[str, float], images: Sequence[Array]
 ) -> dict[str, _Rounded]:
     """Run a rounded twin beside each convolution. Its mean error goes into the bias, and the rest is its noise."""
     trial, measures = editable(graph), []
@@ -78,7 +78,7 @@ def _try_out(
             error = x.op("Conv", weights.kernel * weights.steps[:, None, None, None], weights.bias, **node.attributes)
             error = error - exact
             measures += [value.op("GlobalAveragePool") for value in (error, error * error, exact, exact * exact)]
-    means = iter([values.mean(0).ravel() for values in observe(trial, measures, pictures)])
+    means = iter([values.mean(0).ravel() for values in observe(trial, measures, images)])
     chosen = {}
     for name, weights in rounded.items():
         drift, error_square, signal, signal_square = (next(means) for _ in range(4))

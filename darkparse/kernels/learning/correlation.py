@@ -17,7 +17,7 @@ _LONGEST_RUN = 256  # pixels that a block of sums stays in registers for, in a 1
 @dataclass(frozen=True)
 class Correlation(Kernel):
     """A block's rows are some channels of one tap. For a depthwise convolution they are a line of taps, and for the
-    `planes` of a picture, [channel][y][x], a line of taps of a few channels."""
+    `planes` of an image, [channel][y][x], a line of taps of a few channels."""
 
     source: View
     gradient: View
@@ -66,7 +66,7 @@ class Correlation(Kernel):
 
     @property
     def parts(self) -> int:
-        """For each picture. There are few, as each is as large as the weights."""
+        """For each image. There are few, as each is as large as the weights."""
         return min(self.machine.threads, self.down.outputs)
 
     def phases(self) -> list[Phase]:

@@ -35,7 +35,7 @@ class _OverMap(Kernel):
 
     @property
     def parts(self) -> int:
-        """The items of a picture. They are of equal size, so that their sums weigh the same."""
+        """The items of an image. They are of equal size, so that their sums weigh the same."""
         rows = self.source.height // self.pooling
         wanted = self.machine.items(rows, self.source.height * self.source.width * self.pitch / self.lanes)
         return max(count for count in range(1, wanted + 1) if rows % count == 0)

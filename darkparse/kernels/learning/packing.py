@@ -73,7 +73,7 @@ class Unpack(Kernel):
     panels: Panels
     parts: int
 
-    def workspace_floats(self, pictures: int) -> int:
+    def workspace_floats(self, images: int) -> int:
         return _RUN * len(self.panels.taps) * self.panels.width
 
     def phases(self) -> list[Phase]:

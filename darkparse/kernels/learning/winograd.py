@@ -45,14 +45,14 @@ class _OfOutputs(Tiling):
 
 @dataclass(frozen=True)
 class WinogradGradient(Kernel):
-    """Each picture has parts of its own. Or, if `pictures` are given, all share one part and threads share out the
+    """Each image has parts of its own. Or, if `pictures` are given, all share one part and threads share out the
     filters, which suits small maps with many weights."""
 
     source: View
     gradient: View
     down: Tiling
     across: Tiling
-    pictures: int = 0
+    images: int = 0
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -78,7 +78,7 @@ class WinogradGradient(Kernel):
 
     @property
     def parts(self) -> int:
-        return 1 if self.pictures else min(self.machine.threads, self._groups)
+        return 1 if self.images else min(self.machine.threads, self._groups)
 
     @cached_property
     def _points(self) -> int:
@@ -86,11 +86,11 @@ class WinogradGradient(Kernel):
 
     @property
     def _tiles(self) -> int:
-        return self.down.count * self.across.count * (self.pictures or 1)
+        return self.down.count * self.across.count * (self.images or 1)
 
     @cached_property
     def _groups(self) -> int:
-        held = self.block.panel + (0 if self.pictures else self.source.channels)
+        held = self.block.panel + (0 if self.images else self.source.channels)
         return max(1, round(self._tiles / max(_FEWEST_SLOTS, _CACHED_FLOATS / (self._points * held))))
 
     @property
@@ -112,11 +112,11 @@ class WinogradGradient(Kernel):
         sizes = LINE, round_up(self.block.rows * self.block.panel, LINE), self._plane(self.block.panel)
         return [self._points * sum(sizes[:count]) for count in (1, 2, 3)]
 
-    def workspace_floats(self, pictures: int) -> int:
-        return self._parts_of_workspace[-1] + (0 if self.pictures else self._input_floats)
+    def workspace_floats(self, images: int) -> int:
+        return self._parts_of_workspace[-1] + (0 if self.images else self._input_floats)
 
     def shared_floats(self) -> int:
-        return ceil(self._groups * self._input_floats / self.pictures) if self.pictures else 0
+        return ceil(self._groups * self._input_floats / self.images) if self.images else 0
 
     def constants(self, *parameters: Floats) -> list[NDArray[Any]]:
         return [memory.zeros(LINE)]
@@ -142,7 +142,7 @@ class WinogradGradient(Kernel):
             with task.code.loop(0, self._groups) as group:
                 self._add_panel(task, group, task.item, task.shared() + group * self._input_floats, target)
 
-        if self.pictures:
+        if self.images:
             return [Phase(self._groups * units, some_inputs, True), Phase(panels, one_panel, True)]
         return [Phase(self.parts, some_groups)]
 
@@ -150,10 +150,10 @@ class WinogradGradient(Kernel):
         return (self._tiles - group * self._slots).at_most(self._slots)
 
     def _tile(self, task: Task, number: Int, view: View, down: Tiling, across: Tiling) -> tuple[Tile, Pointer]:
-        """A tile by its number in the batch, and the start of its picture."""
+        """A tile by its number in the batch, and the start of its image."""
         line = number // across.count
         tile = Tile(task.code, down, across, line % down.count, number % across.count, task.workspace)
-        return tile, view.start(task.for_picture(line // down.count))
+        return tile, view.start(task.for_image(line // down.count))
 
     def _gather_inputs(self, task: Task, group: Int, first: Number, last: Number, inputs: Pointer) -> None:
         code, plane, (padding,) = task.code, self._plane(self.unit), task.constants(1)

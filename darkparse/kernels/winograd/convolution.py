@@ -29,20 +29,20 @@ class Winograd(GroupedTiles):
         items_a_group = panels if self.by_filters else 1
 
         def write(task: Task) -> None:
-            code, group, pictures = task.code, task.item // items_a_group, task.pictures if self.whole_batch else 1
-            wanted = task.picture * self.groups + group + 1
-            with code.when(~task.workspace.word().equals(wanted)), code.loop(0, pictures) as picture:
+            code, group, images = task.code, task.item // items_a_group, task.images if self.whole_batch else 1
+            wanted = task.image * self.groups + group + 1
+            with code.when(~task.workspace.word().equals(wanted)), code.loop(0, images) as image:
                 task.workspace.set_word(0, wanted)
-                self._gather(task.for_picture(task.picture + picture), group, picture)
+                self._gather(task.for_image(task.image + image), group, image)
             with code.loop(*share(task.item % items_a_group, items_a_group, panels)) as panel:
-                self._multiply(task, group, panel, pictures)
-                with code.loop(0, pictures) as picture:
-                    self._scatter(task.for_picture(task.picture + picture), group, panel, picture)
+                self._multiply(task, group, panel, images)
+                with code.loop(0, images) as image:
+                    self._scatter(task.for_image(task.image + image), group, panel, image)
 
         return [Phase(self.groups * items_a_group, write, self.whole_batch)]
 
-    def _inputs_and_sums(self, task: Task, picture: Number) -> tuple[Pointer, Pointer]:
-        inputs = task.workspace + (self.parts_of_workspace[-1] + picture * self.picture_floats)
+    def _inputs_and_sums(self, task: Task, image: Number) -> tuple[Pointer, Pointer]:
+        inputs = task.workspace + (self.parts_of_workspace[-1] + image * self.image_floats)
         return inputs, inputs + self.input_floats
 
     def _tiles_of(self, group: Int) -> tuple[Int, Int]:
@@ -52,11 +52,11 @@ class Winograd(GroupedTiles):
         listed, between = task.constants(3)[2] + number * 2, task.workspace + self.parts_of_workspace[0]
         return Tile(task.code, self.down, self.across, listed.int32(0), listed.int32(1), between)
 
-    def _gather(self, task: Task, group: Int, picture: Number) -> None:
+    def _gather(self, task: Task, group: Int, image: Number) -> None:
         (first, last), padding = self._tiles_of(group), task.constants(4)[3]
         with task.code.loop(first, last) as number:
             tile = self._tile(task, number)
-            target = self._inputs_and_sums(task, picture)[0] + (number - first) * self.tile_floats
+            target = self._inputs_and_sums(task, image)[0] + (number - first) * self.tile_floats
             for view in self.sources:
                 start = view.start(task)
                 with task.code.loop(0, view.channels // self.unit) as unit:
@@ -64,10 +64,10 @@ class Winograd(GroupedTiles):
                     tile.gather(view, start + unit * self.unit, padding, self.unit, points, self.unit)
                 target += view.channels // self.unit * self.unit_plane
 
-    def _scatter(self, task: Task, group: Int, panel: Int, picture: Number) -> None:
+    def _scatter(self, task: Task, group: Int, panel: Int, image: Number) -> None:
         code, block, width = task.code, self.block, self.shape[1]
         output, finish, biases = self.output_of(task), self.formula.bind(task), task.constants(2)[1]
-        sums = self._inputs_and_sums(task, picture)[1]
+        sums = self._inputs_and_sums(task, image)[1]
         first, last = self._tiles_of(group)
         with code.loop(first, last) as number:
             tile = self._tile(task, number)
@@ -85,7 +85,7 @@ class Winograd(GroupedTiles):
                 own = sums + ((number - first) * block.panel + offset)
                 tile.scatter(own, self.sum_plane, block.lanes, self.pooling, store)
 
-    def _multiply(self, task: Task, group: Int, panel: Int, pictures: Number) -> None:
+    def _multiply(self, task: Task, group: Int, panel: Int, images: Number) -> None:
         code, block, wide, (packed,) = task.code, self.block, self.across.full.points, task.constants(1)
         transformed, plane = task.workspace + self.parts_of_workspace[1], weight_plane(self.depth, block.panel)
         across = tuple(map(tuple, self.across.full.weights.tolist()))
@@ -100,8 +100,8 @@ class Winograd(GroupedTiles):
             for row, down in enumerate(self.down.full.weights.tolist()):
                 making = WeightsOfRow(tuple(down), across, block.vectors, block.lanes, self.depth)
                 code.call(code.module.define(making, making.write), weights, transformed)
-                with code.loop(0, pictures) as picture:
-                    inputs, sums = self._inputs_and_sums(task, picture)
+                with code.loop(0, images) as image:
+                    inputs, sums = self._inputs_and_sums(task, image)
                     inputs += channel // self.unit * self.unit_plane
                     for columns, tiles in self.blocks(row):
                         products = Products(block._replace(rows=len(tiles)), self.unit, self.tile_floats)

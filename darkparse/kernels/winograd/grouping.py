@@ -76,7 +76,7 @@ class GroupedTiles(Kernel):
 
     @property
     def whole_batch(self) -> bool:
-        """Whether each transformed weight serves all pictures."""
+        """Whether each transformed weight serves all images."""
         return self.by_filters and self.groups == 1
 
     @property
@@ -115,17 +115,17 @@ class GroupedTiles(Kernel):
 
     @property
     def parts_of_workspace(self) -> list[int]:
-        """Where a tile's half-way values start, then a row's weights, then each picture's inputs and sums."""
+        """Where a tile's half-way values start, then a row's weights, then each image's inputs and sums."""
         weights = LINE + self.points * LINE
         row_floats = self.across.full.points * weight_plane(self.depth, self.block.panel)
         return [LINE, weights, weights + round_up(row_floats, LINE)]
 
     @property
-    def picture_floats(self) -> int:
+    def image_floats(self) -> int:
         return self.input_floats + self.points * self.sum_plane
 
-    def workspace_floats(self, pictures: int) -> int:
-        return self.parts_of_workspace[-1] + (pictures if self.whole_batch else 1) * self.picture_floats
+    def workspace_floats(self, images: int) -> int:
+        return self.parts_of_workspace[-1] + (images if self.whole_batch else 1) * self.image_floats
 
     def cycles(self) -> float:
         """Cores that wait for the last item count too."""
@@ -134,7 +134,7 @@ class GroupedTiles(Kernel):
         if self.groups == 1:
             rows = prod((one.count - 1) * one.full.points + one.last.points for one in (self.down, self.across))
         multiplying = self.channels * vectors * (rows / 2 + self.groups * self.points * 1.3)
-        slowness = max(1, min(self.picture_floats / self.machine.cache_floats, 4) ** 0.5)
+        slowness = max(1, min(self.image_floats / self.machine.cache_floats, 4) ** 0.5)
         sharers = min(panels, ceil(threads / self.groups)) if self.by_filters else 1  # each gathers the group itself
         gathering = sharers * rows * self.channels / self.unit * 3.5 * slowness
         scattering = rows * vectors * (2.5 + self.channels / self.depth) * slowness

@@ -1,4 +1,4 @@
-"""A COCO dataset: one JSON file for all pictures."""
+"""A COCO dataset: one JSON file for all images."""
 
 import json
 import os
@@ -40,7 +40,7 @@ class CocoJson(LabelWriter):
         super().check(inputs)
 
     def write(self, frame: Frame) -> None:
-        path, name = self._picture(frame)
+        path, name = self._image(frame)
         image = {"file_name": name.as_posix(), "width": frame.width, "height": frame.height}
         if absolute(path) != absolute(self._folder / name):
             is_same_drive = Path(absolute(path)).anchor == Path(absolute(self._folder)).anchor
@@ -65,7 +65,7 @@ class CocoJson(LabelWriter):
                     shutil.copyfileobj(entries, file)
                     file.write(b"\n]")
                 file.write(b"}\n")
-        logger.info("Saved %s, with %s.", self._path, counted(self._counts["images"], "picture"))
+        logger.info("Saved %s, with %s.", self._path, counted(self._counts["images"], "image"))
 
     def _append(self, part: str, entry: dict[str, Any]) -> int:
         """Add an entry to a list, and return the id that it gets."""

@@ -39,7 +39,7 @@ class DarknetText(FileForEach):
                 self._guard.refuse_input(path)
         super().check(inputs)
 
-    def _content(self, frame: Frame, picture: Path) -> bytes:
+    def _content(self, frame: Frame, image: Path) -> bytes:
         if not self._written:
             self._write_lists()
         size = frame.width, frame.height

@@ -1,4 +1,4 @@
-"""PASCAL VOC's XML, one file a picture."""
+"""PASCAL VOC's XML, one file an image."""
 
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from darkparse.outputs.labels.writer import FileForEach
 class VocXml(FileForEach):
     suffix = ".xml"
 
-    def _content(self, frame: Frame, picture: Path) -> bytes:
+    def _content(self, frame: Frame, image: Path) -> bytes:
         root = ElementTree.Element("annotation")
         size = {"width": frame.width, "height": frame.height, "depth": 3}
-        _add(root, {"folder": picture.parent.name, "filename": picture.name, "size": size, "segmented": 0})
+        _add(root, {"folder": image.parent.name, "filename": image.name, "size": size, "segmented": 0})
         for box in frame.detections:
             x1, y1, x2, y2 = map(round, box.xyxy)  # many tools read only whole numbers
             if x1 < x2 and y1 < y2:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from darkparse.errors import logger
 from darkparse.files.guard import OutputGuard
-from darkparse.files.seals import is_sealed
+from darkparse.files.record import is_ours
 from darkparse.files.writing import write_whole
 from darkparse.outputs.frame import Frame
 from darkparse.outputs.places import OutputNames, absolute
@@ -18,7 +18,7 @@ _FRAME_NUMBER = re.compile(r"_\d{6,}$")
 
 
 class LabelWriter(ABC):
-    """Labels mirror the inputs in `folder`. A picture that has no file of its own is saved there too."""
+    """Labels mirror the inputs in `folder`. An image that has no file of its own is saved there too."""
 
     def __init__(self, folder: Path, output_names: OutputNames, names: Sequence[str], guard: OutputGuard) -> None:
         self._folder, self._output_names, self._names, self._guard = folder, output_names, names, guard
@@ -33,20 +33,20 @@ class LabelWriter(ABC):
 
         def is_own(origin: Input) -> bool:
             stem = absolute(origin.location).removesuffix(".jpg")
-            return not stems.isdisjoint((stem, _FRAME_NUMBER.sub("", stem))) and is_sealed(origin.location, "frame")
+            return not stems.isdisjoint((stem, _FRAME_NUMBER.sub("", stem))) and is_ours(origin.location, "frame")
 
         return [origin for origin in inputs if not (stems and origin.root and is_own(origin))]
 
     def check(self, inputs: Sequence[Input]) -> None:
         """Refuse the job if it would replace what it must not."""
         self._guard.check_folder(self._folder)
-        videos = {self._stem(origin, None) for origin in inputs if origin.kind != "picture"}
+        videos = {self._stem(origin, None) for origin in inputs if origin.kind != "image"}
         for folder in {stem.parent for stem in videos}:
             for path in folder.glob("*_[0-9]*.jpg"):
                 if (match := _FRAME_NUMBER.search(path.stem)) and folder / path.stem[: match.start()] in videos:
                     self._check_frame(path)
         for origin in inputs:
-            if origin.kind == "picture" and not has_own_file(origin):
+            if origin.kind == "image" and not has_own_file(origin):
                 self._check_frame(with_ending(self._stem(origin, None), ".jpg"))
 
     @abstractmethod
@@ -58,8 +58,8 @@ class LabelWriter(ABC):
     def _check_frame(self, path: Path) -> None:
         self._guard.check(path, "frame", "Choose another folder")
 
-    def _picture(self, frame: Frame) -> tuple[Path, Path]:
-        """Where a frame's picture is, once it has been saved if need be, and its name below the folder."""
+    def _image(self, frame: Frame) -> tuple[Path, Path]:
+        """Where a frame's image is, once it has been saved if need be, and its name below the folder."""
         if has_own_file(frame.origin):
             return Path(frame.origin.location), self._output_names.name(frame.origin)
         path = with_ending(self._stem(frame.origin, frame.index), ".jpg")
@@ -71,7 +71,7 @@ class LabelWriter(ABC):
         return path.with_name(path.stem + ("" if index is None else f"_{index:06}"))
 
     def _first_stem(self, origin: Input) -> Path:
-        return self._stem(origin, None if origin.kind == "picture" else 0)
+        return self._stem(origin, None if origin.kind == "image" else 0)
 
 
 class FileForEach(LabelWriter):
@@ -89,7 +89,7 @@ class FileForEach(LabelWriter):
             self._kept += 1
             return
         self._guard.refuse_input(path)
-        content = self._content(frame, self._picture(frame)[1])
+        content = self._content(frame, self._image(frame)[1])
         write_whole(path, content)
         self._written += 1
 
@@ -113,12 +113,12 @@ class FileForEach(LabelWriter):
             super()._check_frame(path)
 
     @abstractmethod
-    def _content(self, frame: Frame, picture: Path) -> bytes: ...
+    def _content(self, frame: Frame, image: Path) -> bytes: ...
 
 
 def has_own_file(origin: Input) -> bool:
     """False for a frame, a download and a page of a TIFF."""
-    return origin.kind == "picture" and origin.is_file and not origin.page
+    return origin.kind == "image" and origin.is_file and not origin.page
 
 
 def with_ending(stem: Path, suffix: str) -> Path:

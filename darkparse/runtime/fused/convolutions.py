@@ -21,7 +21,7 @@ from darkparse.runtime.fused.formulas import Tail, tail_after
 from darkparse.runtime.fused.plan import Declined, Inputs, Part, Planner
 
 _LARGEST_WINDOW = 31  # a window's rows are unrolled
-_MOST_PLANES = 4  # of a picture
+_MOST_PLANES = 4  # of an image
 
 
 def sweeps_of(planner: Planner, node: Node, size: tuple[int, ...]) -> tuple[Sweep, Sweep]:

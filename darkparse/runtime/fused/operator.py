@@ -24,7 +24,7 @@ _Words = NDArray[np.int64]
 
 _Record = IntEnum("_Record", "API INPUTS HEIGHT WIDTH PITCH PHASES PLACES", start=0)
 _Phase = IntEnum("_Phase", "FUNCTION ITEMS WHOLE_BATCH", start=0)
-_Header = IntEnum("_Header", "PICTURES THREADS FLOATS_A_THREAD MAPS", start=0)
+_Header = IntEnum("_Header", "IMAGES THREADS FLOATS_A_THREAD MAPS", start=0)
 _Job = IntEnum("_Job", "PHASE WORKSPACE BUFFERS", start=0)
 
 _OPERATOR_VERSION, _OPERATOR_WORDS = 16, 24  # of the struct OrtCustomOp. Our two strings follow it
@@ -85,21 +85,21 @@ def record(
     return np.array([*start, *places, *np.ravel(phases), *(array.ctypes.data for array in constants)], np.int64)
 
 
-def workspace(layers: Sequence[kernel.Kernel], map_floats: int, pictures: int, threads: int) -> NDArray[np.float32]:
+def workspace(layers: Sequence[kernel.Kernel], map_floats: int, images: int, threads: int) -> NDArray[np.float32]:
     """A header, then for each thread its count of items taken and its own memory, what phases share, and the maps.
 
     All layers use the same one, so a thread's part stays in its cache.
     """
-    own = LINE + round_up(max(1, *(layer.workspace_floats(pictures) for layer in layers)), LINE)
-    maps = LINE + threads * own + round_up(pictures * max(layer.shared_floats() for layer in layers), LINE)
-    floats = memory.allocate((maps + pictures * map_floats,))
-    floats[:LINE].view(np.int64)[: len(_Header)] = pictures, threads, own, maps
+    own = LINE + round_up(max(1, *(layer.workspace_floats(images) for layer in layers)), LINE)
+    maps = LINE + threads * own + round_up(images * max(layer.shared_floats() for layer in layers), LINE)
+    floats = memory.allocate((maps + images * map_floats,))
+    floats[:LINE].view(np.int64)[: len(_Header)] = images, threads, own, maps
     return floats
 
 
-def set_pictures(workspace: NDArray[np.float32], pictures: int) -> None:
+def set_images(workspace: NDArray[np.float32], images: int) -> None:
     """A workspace serves any batch up to the one that it was made for."""
-    workspace[:LINE].view(np.int64)[_Header.PICTURES] = pictures
+    workspace[:LINE].view(np.int64)[_Header.IMAGES] = images
 
 
 def _call_api(code: Function, table: Pointer, name: str, *arguments: Number | Pointer) -> None:
@@ -127,7 +127,7 @@ def _compute(code: Function) -> int:
 
     def look_in_workspace(place: Int, target: Number) -> None:
         with code.when(place > -1):
-            job.set_word(target, header + (header.word(_Header.MAPS) + place * header.word(_Header.PICTURES)))
+            job.set_word(target, header + (header.word(_Header.MAPS) + place * header.word(_Header.IMAGES)))
 
     fetch("KernelContext_GetInput", _Job.WORKSPACE, 0)
     header, inputs = job.pointer(_Job.WORKSPACE), layer.word(_Record.INPUTS)
@@ -136,7 +136,7 @@ def _compute(code: Function) -> int:
         with code.when(place < 0):
             fetch("KernelContext_GetInput", target, number + 1)
         look_in_workspace(place, target)
-    shape.set_word(0, header.word(_Header.PICTURES))
+    shape.set_word(0, header.word(_Header.IMAGES))
     for axis, field in enumerate((_Record.HEIGHT, _Record.WIDTH, _Record.PITCH), 1):
         shape.set_word(axis, layer.word(field))
     fetch("KernelContext_GetOutput", _Job.BUFFERS + kernel.OUTPUT, 0, shape, 4)
@@ -166,18 +166,18 @@ def _work(code: Function) -> None:
     job, thread = code.pointer_argument(), code.int_argument()
     phase, header = job.pointer(_Job.PHASE), job.pointer(_Job.WORKSPACE)
     threads, items, each = header.word(_Header.THREADS), _items(phase, header), phase.word(_Phase.ITEMS)
-    own, pictures = _memory_of(header, thread) + LINE, header.word(_Header.PICTURES)
+    own, images = _memory_of(header, thread) + LINE, header.word(_Header.IMAGES)
     own.set_word(0, 0)
     with code.flushing_denormals(), code.loop(thread, thread + threads) as turn, code.repeat() as go_on_if:
         owner = turn % threads
         first, last = (((owner + n) * items + threads - 1) // threads for n in (0, 1))
         item = first + _memory_of(header, owner).take_next()
         go_on_if(item < last)
-        code.call(phase.pointer(_Phase.FUNCTION), job + 2 * _Job.BUFFERS, own, item % each, item // each, pictures)
+        code.call(phase.pointer(_Phase.FUNCTION), job + 2 * _Job.BUFFERS, own, item % each, item // each, images)
 
 
 def _items(phase: Pointer, header: Pointer) -> Int:
-    return phase.word(_Phase.ITEMS) * phase.word(_Phase.WHOLE_BATCH).equals(0).choose(header.word(_Header.PICTURES), 1)
+    return phase.word(_Phase.ITEMS) * phase.word(_Phase.WHOLE_BATCH).equals(0).choose(header.word(_Header.IMAGES), 1)
 
 
 def _memory_of(header: Pointer, thread: Int) -> Pointer:

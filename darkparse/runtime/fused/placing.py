@@ -11,7 +11,7 @@ from darkparse.runtime.fused.plan import Plan
 
 
 class Placing(NamedTuple):
-    """In floats, for one picture. It holds only if the layers run in the plan's order."""
+    """In floats, for one image. It holds only if the layers run in the plan's order."""
 
     starts: dict[str, int]
     floats: int

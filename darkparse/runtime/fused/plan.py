@@ -18,9 +18,9 @@ from darkparse.runtime.fused.c_api import output_shapes
 from darkparse.runtime.fused.rounded import rounded_convolutions
 from darkparse.runtime.shapes import static_shapes
 
-_TRIAL_BATCH = 2  # tells tensors that have a row for each picture from those that have one for all
+_TRIAL_BATCH = 2  # tells tensors that have a row for each image from those that have one for all
 _MOST_PARTS = 6  # each adds to the code of the kernel that reads them
-_MOST_FLOATS = 2**31 - 1  # in one picture's map, since kernels keep tables of int32
+_MOST_FLOATS = 2**31 - 1  # in one image's map, since kernels keep tables of int32
 
 
 class Declined(Exception):
@@ -42,7 +42,7 @@ class FusedLayer:
 
 
 class Output(NamedTuple):
-    """`shape` is for one picture. With `channels`, the tensor is channels-last and those are the ones that count."""
+    """`shape` is for one image. With `channels`, the tensor is channels-last and those are the ones that count."""
 
     tensor: str
     shape: tuple[int, ...]
@@ -51,7 +51,7 @@ class Output(NamedTuple):
 
 @dataclass
 class Plan:
-    """`graph` is to be fed the pictures, then the workspace. `reasons` say why its other nodes are not fused."""
+    """`graph` is to be fed the images, then the workspace. `reasons` say why its other nodes are not fused."""
 
     graph: Graph
     layers: list[FusedLayer]
@@ -85,17 +85,17 @@ class Planner(Edit):
     def __init__(self, old: Graph, machine: Machine) -> None:
         self.rounded = rounded_convolutions(old)
         super().__init__(old := dequantised(old))
-        self.machine, (picture,) = machine, old.inputs
-        batch = replace(picture, shape=(_TRIAL_BATCH, *(picture.shape or ())[1:]))
+        self.machine, (image,) = machine, old.inputs
+        batch = replace(image, shape=(_TRIAL_BATCH, *(image.shape or ())[1:]))
         shapes = static_shapes(replace(old, inputs=[batch]), output_shapes)
         self.shapes = {name: shape[1:] for name, shape in shapes.items() if shape[:1] == (_TRIAL_BATCH,)}
         self.stored: dict[str, list[Part]] = {}
-        self.present = {picture.name}
+        self.present = {image.name}
         self._layers: list[FusedLayer] = []
         self._reasons: dict[str, str] = {}
         self._workspace = self.new.constant(np.empty(0), "workspace").name  # for the name only
         del self.new.constants[self._workspace]
-        self.new.inputs = [Port(picture.name, ("pictures", *(picture.shape or ())[1:])), Port(self._workspace)]
+        self.new.inputs = [Port(image.name, ("images", *(image.shape or ())[1:])), Port(self._workspace)]
 
     def map_shape(self, name: str) -> tuple[int, int, int]:
         """Height, width and channels."""
@@ -162,10 +162,10 @@ class Planner(Edit):
         """One of onnxruntime's own tensors, which fails to be made unless it has the size that kernels will trust."""
         if name == self.old.inputs[0].name:
             return self.value(name)
-        return self.value(name).op("Reshape", self.new.op("Concat", self._pictures, self.shapes[name], axis=0))
+        return self.value(name).op("Reshape", self.new.op("Concat", self._images, self.shapes[name], axis=0))
 
     @cached_property
-    def _pictures(self) -> Value:
+    def _images(self) -> Value:
         return self.value(self.old.inputs[0].name).op("Shape")[:1]
 
     def _restore(self, name: str) -> None:

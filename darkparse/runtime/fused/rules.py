@@ -122,7 +122,7 @@ def _rearrange(planner: Planner, node: Node) -> None:
     for link in chain:
         axes, shape = link.attributes.get("perm", [0]), planner.shapes.get(link.outputs[0], (0,))
         if axes[0] or prod(shape) != order.size or (link.op == "Transpose" and len(axes) == 1):
-            raise Declined("it mixes pictures")
+            raise Declined("it mixes images")
         order = order[None].transpose(axes)[0] if link.op == "Transpose" else order.reshape(shape)
     planner.absorb(*chain)
     source = (inputs := Inputs()).view(planner.whole(node.inputs[0]))

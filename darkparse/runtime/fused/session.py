@@ -65,7 +65,7 @@ class FusedSession:
 
     @property
     def batch_size(self) -> int:
-        """Several pictures, where much of the time goes to small maps whose weights they can share."""
+        """Several images, where much of the time goes to small maps whose weights they can share."""
         kernels = [layer.kernel for layer in self._plan.layers]
         deep = [one for one in kernels if isinstance(one, Winograd) and one.whole_batch and one.tiles <= _FEW_TILES]
         return _SHARING_BATCH if sum(map(Winograd.cycles, deep)) > 0.3 * sum(one.cycles() for one in kernels) else 1
@@ -98,15 +98,15 @@ class FusedSession:
         return NativeSession(self._model, threads, self._operator.ctypes.data, self._kept, profile)
 
     def _run(self, session: NativeSession, batch: Floats, threads: int) -> list[Floats]:
-        idle, pictures = self._idle.setdefault(threads, []), len(batch)
+        idle, images = self._idle.setdefault(threads, []), len(batch)
         with self._lock:
             room, workspace = idle.pop() if idle else (0, batch)
-        if room < pictures:
-            room, workspace = pictures, operator.workspace(self._kernels, self._placing.floats, pictures, threads)
-        operator.set_pictures(workspace, pictures)
-        outputs = {output.tensor.encode(): memory.allocate((pictures, *output.shape)) for output in self._plan.outputs}
-        picture_name, workspace_name = (port.name.encode() for port in self._plan.graph.inputs)
-        session.run({picture_name: np.ascontiguousarray(batch), workspace_name: workspace} | self._fed, outputs)
+        if room < images:
+            room, workspace = images, operator.workspace(self._kernels, self._placing.floats, images, threads)
+        operator.set_images(workspace, images)
+        outputs = {output.tensor.encode(): memory.allocate((images, *output.shape)) for output in self._plan.outputs}
+        image_name, workspace_name = (port.name.encode() for port in self._plan.graph.inputs)
+        session.run({image_name: np.ascontiguousarray(batch), workspace_name: workspace} | self._fed, outputs)
         idle.append((room, workspace))
         return [
             array if output.channels is None else array[..., output.channels].transpose(0, 3, 1, 2)

@@ -75,8 +75,8 @@ class Replay:
         # A recording that missed part of the work would give stale results in silence, so it is tried on other input.
         tray, noise = _Tray(self._shapes), np.random.default_rng(0).random(self._shapes[0], np.float32)
         results = []
-        for pictures, how in ((noise, _run_options(gpu_graph_id="-1")), (0.0, None), (noise, self._unawaited)):
-            tray.input[:] = pictures
+        for images, how in ((noise, _run_options(gpu_graph_id="-1")), (0.0, None), (noise, self._unawaited)):
+            tray.input[:] = images
             self._launch(tray, how)
             results.append(tray.results(len(noise)))
         for plain, _, replayed in zip(*results, strict=True):
@@ -99,7 +99,7 @@ class _Tray:
         sizes, memory, self.done = [prod(shape) for shape in shapes], ctypes.c_void_p(), ctypes.c_void_p()
         _call("cudaMallocHost", ctypes.byref(memory), ctypes.c_size_t(4 * sum(sizes)))
         weakref.finalize(self, _release, memory, self.done).atexit = False
-        # One picture is wanted soon, so its caller spins. Those of a stream leave their cores to the next frames.
+        # One image is wanted soon, so its caller spins. Those of a stream leave their cores to the next frames.
         flags = _UNTIMED_EVENT | (_SLEEPING_EVENT if shapes[0][0] > 1 else 0)
         _call("cudaEventCreateWithFlags", ctypes.byref(self.done), flags)
         floats = np.ctypeslib.as_array(ctypes.cast(memory, ctypes.POINTER(ctypes.c_float)), [sum(sizes)])

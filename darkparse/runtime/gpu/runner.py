@@ -14,7 +14,7 @@ from darkparse.runtime.session import Session
 
 Array = NDArray[np.float32]
 
-_BATCH = 8  # the most pictures in one run, which bounds the memory that activations take
+_BATCH = 8  # the most images in one run, which bounds the memory that activations take
 
 
 class GpuRunner:
@@ -44,7 +44,7 @@ class GpuRunner:
         return engine.run(batch) if isinstance(engine, Replay) else engine.run({self._graph.inputs[0].name: batch})
 
     def _replay(self, count: int) -> Replay | None:
-        """Each size holds its own weights, so the short last batch of a stream is padded. A lone picture never is."""
+        """Each size holds its own weights, so the short last batch of a stream is padded. A lone image never is."""
         if not self._can_replay:
             return None
         fitting = (size for size in self._replays if size >= count > 1)

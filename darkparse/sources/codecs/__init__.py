@@ -1,4 +1,4 @@
-"""Picture formats. Each is known by its first bytes, and its library is imported only when one is met."""
+"""Image formats. Each is known by its first bytes, and its library is imported only when one is met."""
 
 import re
 from importlib import import_module
@@ -26,12 +26,12 @@ _FORMATS = [
 
 
 def open_encoded(file: BinaryIO, name: str) -> Encoded:
-    """The picture in a file that can seek. Only its header is read."""
+    """The image in a file that can seek. Only its header is read."""
     start = file.read(512)
     file.seek(0)
     for signature, module, kind in _FORMATS:
         if signature.match(start):
             encoded: Encoded = getattr(import_module(f"{__name__}.{module}"), kind)(file, name)
             return encoded
-    unknown = "not a readable picture. Use JPEG, PNG, HEIC, WebP, BMP or TIFF" if start else "empty"
+    unknown = "not a readable image. Use JPEG, PNG, HEIC, WebP, BMP or TIFF" if start else "empty"
     raise SourceError(f"{name} is {wrong_download(start) or unknown}.")

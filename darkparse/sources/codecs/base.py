@@ -1,4 +1,4 @@
-"""What every picture format offers."""
+"""What every image format offers."""
 
 import os
 from abc import ABC, abstractmethod
@@ -13,7 +13,7 @@ DEEP = cv2.IMREAD_COLOR | cv2.IMREAD_ANYDEPTH
 
 
 class Encoded(ABC):
-    """A picture whose header has been read. A fault in the file is any exception, such as a ValueError."""
+    """An image whose header has been read. A fault in the file is any exception, such as a ValueError."""
 
     size: tuple[int, int]
     """The upright width and height."""

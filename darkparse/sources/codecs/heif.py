@@ -10,7 +10,7 @@ from darkparse.sources.codecs.base import Encoded
 
 
 class Heif(Encoded):
-    """The file's primary picture. libheif turns it upright, and brings 10 bits down to 8."""
+    """The file's primary image. libheif turns it upright, and brings 10 bits down to 8."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         super().__init__(file, name)
@@ -20,9 +20,9 @@ class Heif(Encoded):
             raise SourceError(
                 f"{name} is HEIC, which needs the package pi-heif. Install that, or convert it."
             ) from None
-        self._picture = pi_heif.open_heif(file, bgr_mode=True)
-        self.size = self._picture.size
+        self._image = pi_heif.open_heif(file, bgr_mode=True)
+        self.size = self._image.size
 
     def decode(self, alpha: bool) -> NDArray[Any]:
-        image = np.asarray(self._picture)
+        image = np.asarray(self._image)
         return np.array(image[..., : 4 if alpha else 3] if image.ndim == 3 else image)

@@ -16,7 +16,7 @@ _LONGEST_HEADER = 100_000  # in segments and stray bytes
 
 
 class Jpeg(Encoded):
-    """The header is walked here, because importing Pillow takes longer than a small net takes over a picture."""
+    """The header is walked here, because importing Pillow takes longer than a small net takes over an image."""
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         super().__init__(file, name)
@@ -52,7 +52,7 @@ class Jpeg(Encoded):
         if content.rfind(_END) < content.rfind(_SCAN):  # some cameras leave out the end marker, and nothing else
             return simplejpeg.decode_jpeg(content + _END, "BGR")
         if "premature end" in str(complaint):
-            raise SourceError(f"{self.name} is damaged: part of the picture is missing. Copy or save it again.")
+            raise SourceError(f"{self.name} is damaged: part of the image is missing. Copy or save it again.")
         image = simplejpeg.decode_jpeg(content, "BGR", strict=False)
         warn(f"{self.name} has a flaw, and was read in spite of it ({complaint}).")
         return image

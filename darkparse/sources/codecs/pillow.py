@@ -12,7 +12,7 @@ _BAND_PIXELS = 1 << 22
 
 
 def from_pillow(image: Image.Image, alpha: bool) -> NDArray[Any]:
-    """Upright and in OpenCV's channel order. It is converted in bands, as each step would copy a large picture."""
+    """Upright and in OpenCV's channel order. It is converted in bands, as each step would copy a large image."""
     image.load()  # which turns a TIFF
     if image.getexif().get(ExifTags.Base.Orientation, 1) != 1:
         image = ImageOps.exif_transpose(image)

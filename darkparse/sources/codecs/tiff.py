@@ -63,7 +63,7 @@ class Tiff(Encoded):
             cv2.IMREAD_UNCHANGED if self._bits > 16 or (alpha and self._tags.get(Tag.SamplesPerPixel) == 4) else DEEP
         )
         if self._offset == self._blank_directory().next and self._tags.get(Tag.Orientation) not in SIDEWAYS:
-            return self._read_by_opencv(flags)  # which fails on a picture that lies on its side
+            return self._read_by_opencv(flags)  # which fails on an image that lies on its side
         return decoded_by_opencv(self._with_page_first(), flags)
 
     def _decoded_by_pillow(self, content: Any, alpha: bool) -> NDArray[np.uint8]:

@@ -29,7 +29,7 @@ class StandardEngine:
         if self._passes:
             self._passes = None
             gc.collect()  # its steps refer to it, and its memory is needed now
-        if self._machine and training.network.flops * training.pictures >= FLOPS_WORTH_COMPILING:
+        if self._machine and training.network.flops * training.images >= FLOPS_WORTH_COMPILING:
             try:
                 self._passes = FusedPasses(training, self._machine, self._pool)
                 return

@@ -97,7 +97,7 @@ def _correlate(
     ]
     patches = views[0].op("Concat", *views[1:], axis=2).reshape(images, groups, -1, height * width)
     dy = dy.reshape(images, groups, filters // groups, height * width)
-    if groups == 1 and filters > height * width:  # a gradient for each picture would outweigh the maps
+    if groups == 1 and filters > height * width:  # a gradient for each image would outweigh the maps
         dy, patches = (part.transpose(1, 2, 0, 3).reshape(-1, images * height * width) for part in (dy, patches))
         return dy.op("Gemm", patches, transB=1).reshape(*kernel_shape)
     each = patches.op("MatMul", dy.transpose(0, 1, 3, 2))

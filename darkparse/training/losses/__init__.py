@@ -11,7 +11,7 @@ from darkparse.training.losses.region import RegionLoss
 from darkparse.training.losses.yolo import YoloLoss
 
 Loss = Callable[[Floats, Truths, int], Floats]
-"""From a layer's output, the truths and the number of pictures seen so far, to the delta."""
+"""From a layer's output, the truths and the number of images seen so far, to the delta."""
 
 _HEADS: dict[type, type[RegionLoss | YoloLoss]] = {Region: RegionLoss, Yolo: YoloLoss}
 

@@ -14,9 +14,9 @@ from darkparse.detection.ops import ARRAYS
 
 
 class Truths(NamedTuple):
-    """The objects of a batch, picture by picture. `box` is centres and sizes as fractions of the input.
+    """The objects of a batch, image by image. `box` is centres and sizes as fractions of the input.
 
-    A box of zeros gives the class of a whole picture, to a head with a tree.
+    A box of zeros gives the class of a whole image, to a head with a tree.
     """
 
     image: Indices
@@ -25,19 +25,19 @@ class Truths(NamedTuple):
 
 
 class Predictors:
-    """One head's output as `t`, [picture, field, predictor], where a predictor is one anchor of one cell."""
+    """One head's output as `t`, [image, field, predictor], where a predictor is one anchor of one cell."""
 
-    def __init__(self, head: AnchoredHead, placed: PlacedLayer, picture: Shape, output: Floats) -> None:
+    def __init__(self, head: AnchoredHead, placed: PlacedLayer, image: Shape, output: Floats) -> None:
         self._anchors, self._shape = head.boxes_per_cell, placed.shape
         self.cells = placed.shape.height * placed.shape.width
-        self.grid = formulas.grid_of(head, placed.shape, picture)
+        self.grid = formulas.grid_of(head, placed.shape, image)
         by_anchor = output.reshape(len(output), self._anchors, -1, self.cells)
         self.t = by_anchor.swapaxes(1, 2).reshape(len(output), -1, self._anchors * self.cells)
         self.boxes = np.concatenate(formulas.boxes(ARRAYS, head, self.t, self.grid), 1).swapaxes(1, 2)
         self.objectness = formulas.objectness(ARRAYS, head, self.t)[:, 0]
 
     def best_overlaps(self, truths: Truths) -> Floats:
-        """[picture, predictor]: the IoU with the truth that fits best."""
+        """[image, predictor]: the IoU with the truth that fits best."""
         best = np.zeros_like(self.objectness)
         predicted, true = corners(self.boxes), corners(truths.box)
         for image in np.unique(truths.image):

@@ -14,7 +14,7 @@ from darkparse.training.losses.overlap import iou_of_centred
 from darkparse.training.losses.tree import TreeLoss
 
 PRIOR_IMAGES = 12800
-"""Until this many pictures have been seen, every box is pulled towards its anchor."""
+"""Until this many images have been seen, every box is pulled towards its anchor."""
 
 _PRIOR_SCALE = 0.01
 
@@ -33,12 +33,12 @@ class _Keys:
 class RegionLoss:
     def __init__(self, placed: PlacedLayer, network: Network) -> None:
         assert isinstance(placed.layer, Region)
-        self._head, self._placed, self._picture = placed.layer, placed, network.input
+        self._head, self._placed, self._image = placed.layer, placed, network.input
         self._keys = placed.section.read(_Keys)
         self._tree = TreeLoss(network.tree) if network.tree and self._head.tree else None
 
     def __call__(self, output: Floats, truths: Truths, seen: int) -> Floats:
-        keys, found = self._keys, Predictors(self._head, self._placed, self._picture, output)
+        keys, found = self._keys, Predictors(self._head, self._placed, self._image, output)
         offset, objectness = ARRAYS.sigmoid(found.t[:, :2]), found.objectness
         delta = np.zeros_like(found.t)
         # A predictor that has no truth of its own is taught "no object", unless its box already fits one well.
@@ -79,7 +79,7 @@ class RegionLoss:
         delta[image, 5:, chosen] = keys.class_scale * classes
 
     def _classify(self, t: Floats, objectness: Floats, node: int) -> Floats:
-        """A picture with a class but no box: the surest predictor learns the class, and the others "no object"."""
+        """An image with a class but no box: the surest predictor learns the class, and the others "no object"."""
         assert self._tree
         chosen, delta = (objectness * self._tree.probability(t[5:], node)).argmax(), np.zeros_like(t)
         delta[4] = -self._keys.noobject_scale * objectness

@@ -34,14 +34,14 @@ class _Keys:
 class YoloLoss:
     def __init__(self, placed: PlacedLayer, network: Network) -> None:
         assert isinstance(placed.layer, Yolo)
-        self._head, self._placed, self._picture = placed.layer, placed, network.input
+        self._head, self._placed, self._image = placed.layer, placed, network.input
         self._keys = placed.section.read(_Keys)
         self._original = "iou_normalizer" not in placed.section.entries and self._keys.iou_loss == "mse"
         if placed.section.get("iou_thresh_kind", str, "iou") != "iou":
             raise placed.section.error("training implements iou_thresh_kind=iou only. Remove this.", "iou_thresh_kind")
 
     def __call__(self, output: Floats, truths: Truths, seen: int) -> Floats:
-        keys, found = self._keys, Predictors(self._head, self._placed, self._picture, output)
+        keys, found = self._keys, Predictors(self._head, self._placed, self._image, output)
         delta, best = np.zeros_like(found.t), found.best_overlaps(truths)
         image, spared = np.nonzero(best > keys.ignore_thresh)
         if not self._original:
@@ -49,7 +49,7 @@ class YoloLoss:
             image, spared = image[confident], spared[confident]
         delta[:, 4] = -found.objectness
         delta[image, 4, spared] = (best - found.objectness)[image, spared] if keys.objectness_smooth else 0
-        rows, anchor = np.nonzero(learners(self._head, truths.box[:, 2:] * self._picture[:0:-1], keys.iou_thresh))
+        rows, anchor = np.nonzero(learners(self._head, truths.box[:, 2:] * self._image[:0:-1], keys.iou_thresh))
         if len(rows):
             self._assign(found, Truths(truths.image[rows], truths.box[rows], truths.class_id[rows]), anchor, delta)
         delta[:, 4] *= keys.obj_normalizer

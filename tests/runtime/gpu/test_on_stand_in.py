@@ -19,7 +19,7 @@ from darkparse.export.precision.int8 import to_int8
 from darkparse.graph.builder import Graph
 from darkparse.runtime.gpu.runner import GpuRunner
 from darkparse.runtime.session import Session
-from tests.nets import CASES, picture, write_case
+from tests.nets import CASES, noise_image, write_case
 from tests.runtime.gpu import stand_in
 from tests.runtime.gpu.stand_in import counts
 from tools.conformance import ROOT
@@ -93,7 +93,7 @@ def test_plans_for_tensor_cores_are_kept_in_fp16_only(python, tmp_path, precisio
     """Once the device is chosen, cuDNN offers no other plans. In fp32 they would round to TF32."""
     model = darkparse.convert("codes", output=tmp_path, precision=precision)
     load = f"from {__name__} import *; model = darkparse.load({str(model)!r}, device='cuda')"
-    result = python("-c", f"{load}; os.environ['STAND_IN_TENSOR_CORES_ONLY'] = '1'; model.detect(picture())")
+    result = python("-c", f"{load}; os.environ['STAND_IN_TENSOR_CORES_ONLY'] = '1'; model.detect(noise_image())")
     assert result.returncode == 0, result.stderr
     assert ("No execution plans support" in result.stderr) == (precision == "fp32")
 
@@ -108,8 +108,8 @@ def test_channels_come_last_in_fp16_only():
 @on_stand_in()
 def test_a_stream_is_replayed_and_never_waits_with_the_gil():
     model = darkparse.load("codes", threads=4)
-    pictures = [picture(seed=seed) for seed in range(35)]
-    first, again = (counts(lambda: list(model.stream(pictures))) for _ in range(2))
+    images = [noise_image(seed=seed) for seed in range(35)]
+    first, again = (counts(lambda: list(model.stream(images))) for _ in range(2))
     assert model.device == "cuda"
     assert first["waits_with_gil"] == first["faults_while_recording"] == 0
     assert again["replays"] >= 5
@@ -119,8 +119,8 @@ def test_a_stream_is_replayed_and_never_waits_with_the_gil():
 @on_stand_in()
 def test_a_quick_start_never_waits_with_the_gil():
     model = darkparse.load("codes", tune=False)
-    model.detect(picture())
-    again = counts(lambda: model.detect(picture()))
+    model.detect(noise_image())
+    again = counts(lambda: model.detect(noise_image()))
     assert (again["convolutions"], again["device_waits"], again["waits_with_gil"]) == (12, 0, 0)
 
 
@@ -154,7 +154,7 @@ def test_int8_launches_no_more_than_fp32():
 @on_stand_in()
 def test_the_host_is_left_as_it_was():
     before, onnxruntime.set_default_logger_severity = (dict(os.environ), sys.stdout), None
-    darkparse.load("codes").detect(picture())
+    darkparse.load("codes").detect(noise_image())
     with pytest.raises(DeviceError, match=r'libnvinfer\.so\.10.*"tensorrt-cu13<11"'):
         darkparse.load("codes", device="tensorrt")
     assert (dict(os.environ), sys.stdout) == before

@@ -22,13 +22,13 @@ from darkparse.training.engines.fused.normalising import in_vectors
 from darkparse.training.engines.fused.schedule import Buffer, Step
 from darkparse.training.engines.fused.tape import Map, Tape
 
-_FEWEST_TILES_A_PICTURE = 40  # for its own part of a gradient to be worth the room
+_FEWEST_TILES_PER_IMAGE = 40  # for its own part of a gradient to be worth the room
 _MOST_TILES_TOGETHER, _FILTERS_A_THREAD = 20, 32
 
 
 @dataclass(frozen=True)
 class Convolution:
-    """`weights` are [filter][channel][y][x]. Of kind `planes`, it reads the pictures as they are fed."""
+    """`weights` are [filter][channel][y][x]. Of kind `planes`, it reads the images as they are fed."""
 
     tape: Tape
     weights: Buffer
@@ -71,15 +71,15 @@ class Convolution:
         kernel: Correlation | WinogradGradient
         if self.kind == "dense" and self._taps == 9 and self.channels % 8 == 0:
             kernel = WinogradGradient(tape.machine, *views, whole_tiles(self.down), whole_tiles(self.across))
-            if kernel.down.count * kernel.across.count < max(_FEWEST_TILES_A_PICTURE, self.channels / 2):
-                kernel = replace(kernel, machine=tape.batch_machine, pictures=tape.pictures)
+            if kernel.down.count * kernel.across.count < max(_FEWEST_TILES_PER_IMAGE, self.channels / 2):
+                kernel = replace(kernel, machine=tape.batch_machine, images=tape.images)
         else:
             kernel = Correlation(tape.machine, *views, self.down, self.across, self.kind).in_long_rows()
         each = not kernel.phases()[-1].whole_batch
         parts = Buffer(kernel.parts * kernel.part_floats, each)
         tape.schedule.add(Step(kernel, parts, [x.buffer, dz.buffer], kernel.constants()), "now" if each else "late")
         unpack = Unpack(
-            tape.batch_machine, self.filters, self._depth, kernel.panels, kernel.parts * (tape.pictures if each else 1)
+            tape.batch_machine, self.filters, self._depth, kernel.panels, kernel.parts * (tape.images if each else 1)
         )
         gradient = tape.result(name, (self.filters, self._depth, self.down.size, self.across.size))
         tape.schedule.add(Step(unpack, gradient, [parts]), "late")

@@ -34,14 +34,14 @@ def normalised(tape: Tape, z: Map, placed: PlacedLayer, activation: str, pooling
     pooling_inputs = [in_vectors(tape, scale, channels), kept.buffer] if pooling > 1 else []
     tape.schedule.add(Step(moments, parts, [z.buffer, *pooling_inputs]))
     statistics = [tape.result(f"{placed.name}.batch_{name}", [channels]) for name in ("mean", "variance")]
-    kernel = Statistics(tape.batch_machine, channels, tape.pictures * moments.parts, BATCH_NORM_EPSILON)
+    kernel = Statistics(tape.batch_machine, channels, tape.images * moments.parts, BATCH_NORM_EPSILON)
     tape.schedule.add(Step(kernel, factors, [parts, scale, bias, *statistics]))
 
     def pullback(dy: Map) -> Map:
         sums = GradientSums(machine, kept.at(0), activation, gradient=dy.at(2))
         tape.schedule.add(Step(sums, parts := Buffer(2 * pitch * sums.parts), [kept.buffer, factors, dy.buffer]))
         d_scale, d_bias = (tape.result(f"{placed.index}.{name}", [channels]) for name in ("scale", "bias"))
-        slopes = Slopes(tape.batch_machine, channels, tape.pictures * sums.parts, tape.pictures * height * width)
+        slopes = Slopes(tape.batch_machine, channels, tape.images * sums.parts, tape.images * height * width)
         tape.schedule.add(Step(slopes, d_bias, [parts, factors, d_scale]))
         return tape.run(SourceGradient(machine, z.at(0), activation, True, pooling, gradient=dy.at(2)), z, factors, dy)
 
@@ -64,7 +64,7 @@ def _activate(tape: Tape, z: Map, activation: str, *factors: Buffer) -> Map:
 def bias_gradient(tape: Tape, name: str, dz: Map) -> None:
     channels, sums = dz.view.channels, GradientSums(tape.machine, dz.at(0), normalised=False, gradient=dz.at(1))
     tape.schedule.add(Step(sums, parts := Buffer(2 * sums.pitch * sums.parts), [dz.buffer] * 2))
-    slopes = Slopes(tape.batch_machine, channels, tape.pictures * sums.parts)
+    slopes = Slopes(tape.batch_machine, channels, tape.images * sums.parts)
     tape.schedule.add(Step(slopes, tape.result(name, [channels]), [parts]), "late")
 
 

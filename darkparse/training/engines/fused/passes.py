@@ -62,8 +62,8 @@ class FusedPasses:
         self._feeds, self._made = feeds, dict(self._tape.results)
         for name, buffer in self._tape.fed.items():
             buffer.array = np.ascontiguousarray(feeds[name], np.float32)
-        if self._tape.fed[INPUT_NAME].array.shape != (self._training.pictures, *self._training.network.input):
-            raise ValueError("these pictures are not of the graph's shape, and kernels check no bounds")
+        if self._tape.fed[INPUT_NAME].array.shape != (self._training.images, *self._training.network.input):
+            raise ValueError("these images are not of the graph's shape, and kernels check no bounds")
         self._program.run(0, self._middle)
         return {port.name: self._made[port.name] for port in self._training.graph.outputs}
 
@@ -131,7 +131,7 @@ class FusedPasses:
             if node.op != "Shape" and any(name in tape.live or name in training.parameters for name in node.inputs):
                 tape.live.add(node.outputs[0])
         ports = [
-            Port(name, (training.pictures, x.view.channels, x.view.height, x.view.width)) for name, x in sources.items()
+            Port(name, (training.images, x.view.channels, x.view.height, x.view.width)) for name, x in sources.items()
         ]
         graph = replace(training.graph, nodes=nodes, inputs=[*fed, *ports], outputs=[])
         statistics = [name for name in training.statistics if self._tensors[name] in made]

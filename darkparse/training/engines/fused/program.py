@@ -35,13 +35,11 @@ class Runnable:
         self._functions = dict(zip(phases, self._program.entries[1:], strict=True))
 
         self._places, common, own = schedule.places()
-        workspace = round_up(
-            max([LINE, *(call.step.kernel.workspace_floats(schedule.pictures) for call in calls)]), LINE
-        )
+        workspace = round_up(max([LINE, *(call.step.kernel.workspace_floats(schedule.images) for call in calls)]), LINE)
         self._common, self._own = memory.allocate((common,)), memory.allocate((threads, own + workspace))
         self._workspaces = [row[own:].ctypes.data for row in self._own]
         for buffer in {buffer for stage in schedule.stages for buffer in stage.touched}:
-            buffer.array = self._common[self._places[buffer].start :][: buffer.floats * schedule.pictures]
+            buffer.array = self._common[self._places[buffer].start :][: buffer.floats * schedule.images]
 
         self._outside: list[tuple[int, Buffer]] = []
         self._constants: list[np.ndarray] = []
@@ -72,18 +70,18 @@ class Runnable:
             wait(helpers)
 
     def _tabulate(self) -> None:
-        pictures = self._schedule.pictures
+        images = self._schedule.images
         stages: list[list[int]] = []
         calls: list[list[int]] = []
         buffers: list[list[int]] = []
         for stage in self._schedule.stages:
-            first, jobs, each = len(calls), pictures, 1
+            first, jobs, each = len(calls), images, 1
             for call in stage.calls:
                 items, whole, rows = call.phase.items, call.phase.whole_batch, self._rows(call, len(buffers))
-                if not stage.by_picture:
-                    items, jobs, each = 1, items * (1 if whole else pictures), items
+                if not stage.by_image:
+                    items, jobs, each = 1, items * (1 if whole else images), items
                 function = self._functions[call.step.kernel, call.number]
-                calls.append([function, items, pictures if whole else 1, len(buffers), len(rows)])
+                calls.append([function, items, images if whole else 1, len(buffers), len(rows)])
                 buffers += rows
             stages.append([0, 0, jobs, each, first, len(calls), *[0] * (runner.STAGE_WORDS - len(runner.Stage))])
         self._stages, self._calls, self._buffers = (

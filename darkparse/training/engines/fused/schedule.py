@@ -13,7 +13,7 @@ from darkparse.kernels.machine import LINE, round_up
 
 @dataclass(eq=False)
 class Buffer:
-    """`floats` for `each` picture, or for all. It is given room for as long as it is in use, unless it is `outside`:
+    """`floats` for `each` image, or for all. It is given room for as long as it is in use, unless it is `outside`:
     then `array` is set from elsewhere, and may be replaced between runs."""
 
     floats: int
@@ -45,10 +45,10 @@ class Call(NamedTuple):
 
 @dataclass
 class Stage:
-    """Calls for one picture after another if it is `by_picture`, and otherwise one call. Or some Python instead."""
+    """Calls for one image after another if it is `by_image`, and otherwise one call. Or some Python instead."""
 
     calls: list[Call] = field(default_factory=list)
-    by_picture: bool = False
+    by_image: bool = False
     python: Callable[[], None] | None = None
     touched: Sequence[Buffer] = ()
 
@@ -61,15 +61,15 @@ class Place(NamedTuple):
 
 
 class Schedule:
-    """With `by_picture`, a thread takes one picture through every step up to the next that needs the whole batch.
+    """With `by_image`, a thread takes one image through every step up to the next that needs the whole batch.
 
-    A map that is made and used up within such a stage needs room for one picture a thread, and stays in the cache.
+    A map that is made and used up within such a stage needs room for one image a thread, and stays in the cache.
     """
 
-    def __init__(self, pictures: int, by_picture: bool) -> None:
-        self.pictures, self._by_picture = pictures, by_picture
+    def __init__(self, images: int, by_image: bool) -> None:
+        self.images, self._by_image = images, by_image
         self.stages: list[Stage] = []
-        self._open = Stage(by_picture=True)
+        self._open = Stage(by_image=True)
         self._late: list[Stage] = []
 
     def add(self, step: Step, when: Literal["now", "early", "late"] = "now") -> None:
@@ -78,7 +78,7 @@ class Schedule:
         shared = Buffer(step.kernel.shared_floats())
         for number, phase in enumerate(step.kernel.phases()):
             call = Call(step, shared, number, phase)
-            if when == "now" and self._by_picture and not phase.whole_batch:
+            if when == "now" and self._by_image and not phase.whole_batch:
                 self._open.calls.append(call)
                 continue
             if when == "now":
@@ -92,7 +92,7 @@ class Schedule:
     def close(self) -> int:
         """Ends the stage being filled, and returns how many there are."""
         self.stages += [self._open] * bool(self._open.calls) + self._late
-        self._open, self._late = Stage(by_picture=True), []
+        self._open, self._late = Stage(by_image=True), []
         return len(self.stages)
 
     def places(self) -> tuple[dict[Buffer, Place], int, int]:
@@ -109,17 +109,17 @@ class Schedule:
         own = {
             buffer: calls[buffer]
             for buffer, (first, last) in stages.items()
-            if buffer.each and first == last and self.stages[first].by_picture
+            if buffer.each and first == last and self.stages[first].by_image
         }
         common = {buffer: span for buffer, span in stages.items() if buffer not in own}
-        (own_starts, own_floats), (starts, floats) = _fitted(own, 1), _fitted(common, self.pictures)
+        (own_starts, own_floats), (starts, floats) = _fitted(own, 1), _fitted(common, self.images)
         places = {buffer: Place(start, buffer in own) for buffer, start in (own_starts | starts).items()}
         return places, floats, own_floats
 
 
-def _fitted(spans: dict[Buffer, list[int]], pictures: int) -> tuple[dict[Buffer, int], int]:
+def _fitted(spans: dict[Buffer, list[int]], images: int) -> tuple[dict[Buffer, int], int]:
     """The largest first, each in the lowest gap among those that are in use at the same time."""
-    sizes = {buffer: round_up(buffer.floats * (pictures if buffer.each else 1), LINE) + LINE for buffer in spans}
+    sizes = {buffer: round_up(buffer.floats * (images if buffer.each else 1), LINE) + LINE for buffer in spans}
     order = sorted(spans, key=sizes.__getitem__, reverse=True)
     first, last = np.array([spans[buffer] for buffer in order], np.int64).reshape(-1, 2).T
     starts, ends = np.zeros((2, len(order)), np.int64)

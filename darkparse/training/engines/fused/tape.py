@@ -27,7 +27,7 @@ class Map(NamedTuple):
         return self.view._replace(source=source)
 
     def array(self) -> NDArray[np.float32]:
-        """As [picture, channel, y, x]. Only Python that a schedule runs may use it."""
+        """As [image, channel, y, x]. Only Python that a schedule runs may use it."""
         _, height, width, channels, pitch, offset = self.view
         whole: NDArray[np.float32] = self.buffer.array.reshape(-1, height, width, pitch)
         return whole[..., offset : offset + channels].transpose(0, 3, 1, 2)
@@ -37,11 +37,11 @@ class Tape:
     """Tensors go by their names in the training graph. One is `live` if a parameter's gradient passes through it."""
 
     def __init__(self, training: TrainingGraph, machine: Machine) -> None:
-        self.training, self.pictures = training, training.pictures
-        by_picture = self.pictures % machine.threads == 0 or self.pictures >= 4 * machine.threads
-        self.schedule = Schedule(self.pictures, by_picture)
-        self.batch_machine, self.machine = machine, replace(machine, threads=1) if by_picture else machine
-        """For kernels that take the whole batch, and for those that take a picture."""
+        self.training, self.images = training, training.images
+        by_image = self.images % machine.threads == 0 or self.images >= 4 * machine.threads
+        self.schedule = Schedule(self.images, by_image)
+        self.batch_machine, self.machine = machine, replace(machine, threads=1) if by_image else machine
+        """For kernels that take the whole batch, and for those that take an image."""
         self.maps: dict[str, Map] = {}
         self.gradients: dict[str, Map] = {}
         self.live: set[str] = set()

@@ -1,0 +1,205 @@
+"""Frames through a model: several at once, in order, in bounded memory.
+
+Each worker takes its frames through every stage, from decoding the file to NMS, so stages overlap and no core waits
+for another. On a CPU each has a one-thread session, which beats both batches and a session that spreads one frame over
+all cores. A worker takes a few frames at a time where the net is small, so that each stage finds its code in the cache.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import chain, groupby
+from math import prod
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from darkparse.detection.criteria import Criteria
+from darkparse.detection.results import Detections, Prediction
+from darkparse.errors import SourceError, require_at_least
+from darkparse.jobs.protocol import Model
+from darkparse.jobs.workers import in_order, read_in_turn, shared_out
+from darkparse.outputs.frame import Frame
+from darkparse.sources.frames import (
+    Source,
+    SourcePart,
+    VideoReader,
+    is_at_hand,
+    parts_of,
+    pixels_of,
+    raw_frames_of,
+)
+from darkparse.sources.raw_frame import RawFrame
+from darkparse.tracking.tracker import Tracker
+
+_In = TypeVar("_In")
+_Out = TypeVar("_Out")
+_Entry = RawFrame | SourceError
+
+_MOST_DEVICE_WORKERS = 8  # each holds up to two batches of frames
+# What a worker on a CPU takes at a time.
+_MOST_FRAMES = 8
+_MOST_FLOPS = 4e9
+_MOST_PIXELS = 3840 * 2160
+
+
+@dataclass(frozen=True)
+class Pipeline(Generic[_Out]):
+    """`criteria` are a detector's, and `top` a classifier's. `finish` is a last stage, such as drawing.
+
+    A `tracker` must see the frames in order, so it runs in the caller's thread, and then so does `finish`.
+    """
+
+    model: Model
+    criteria: Criteria | None
+    top: int
+    finish: Callable[[Frame], _Out]
+    tracker: Tracker | None = None
+
+    def run(self, source: Source, every: int = 1) -> Generator[_Out | SourceError, None, None]:
+        """What `finish` makes of each frame, or the reason why a file could not be read."""
+        if not self.tracker:
+            yield from self._spread(source, every)
+            return
+        with closing(Pipeline(self.model, self.tracker.criteria, self.top, _as_it_is).run(source, every)) as results:
+            for result in results:
+                yield self.finish(self.tracker.follow(result)) if isinstance(result, Frame) else result
+
+    def _spread(self, source: Source, every: int) -> Generator[_Out | SourceError, None, None]:
+        threads = self.model.threads
+        workers = threads if self.model.device == "cpu" else min(threads, _MOST_DEVICE_WORKERS)
+        portions = _Portions(self.model, workers, is_at_hand(source), tiled=bool(self.criteria and self.criteria.tile))
+        with closing(parts_of(source, every, max(1, threads // 4))) as parts:
+            for live, series in groupby(parts, lambda part: isinstance(part, RawFrame) and part.live):
+                first = [] if live else _enough_for(workers, series)
+                rest = chain(_drained(first), series)  # noqa: B031  (the same group, continued)
+                is_long = len(first) == workers or any(isinstance(part, VideoReader) for part in first)
+                if not is_long or workers == portions.most == 1:
+                    # A live frame must not wait in a queue, and a few images cannot keep every worker busy.
+                    yield from self._one_by_one(raw_frames_of(rest))
+                    continue
+                with closing(in_order(partial(self._work, portions), portions.of(rest), workers)) as done:
+                    for results, left in done:
+                        yield from results
+                        yield from self._one_by_one(left)
+
+    def _one_by_one(self, entries: Iterable[_Entry]) -> Iterator[_Out | SourceError]:
+        for entry in entries:
+            yield from self._process(self.model.threads, [self._load(entry)])
+
+    def _work(self, portions: _Portions, share: Iterable[_Entry]) -> tuple[list[_Out | SourceError], Iterable[_Entry]]:
+        """The results, and the images that were left unread because those before them were unexpectedly large."""
+        left = deque(share)
+        loaded: list[_Entry] = []
+        while left and len(loaded) < portions.size():
+            loaded.append(portions.noticed(self._load(left.popleft())))
+        return self._process(1, loaded), left
+
+    def _load(self, entry: _Entry) -> _Entry:
+        if isinstance(entry, SourceError):
+            return entry
+        try:
+            return entry._replace(image=pixels_of(entry, self.model.network.takes_alpha, self.model.pixel_range))
+        except SourceError as error:
+            return error
+
+    def _process(self, threads: int, entries: list[_Entry]) -> list[_Out | SourceError]:
+        frames = self._frames(threads, [raw for raw in entries if isinstance(raw, RawFrame)])
+        return [self.finish(next(frames)) if isinstance(entry, RawFrame) else entry for entry in entries]
+
+    def _frames(self, threads: int, raws: list[RawFrame]) -> Iterator[Frame]:
+        images = [raw.image for raw in raws]
+        ranked: Sequence[Sequence[Prediction]] = [()] * len(raws)
+        if self.criteria:
+            found = self.model.detect_batch(images, self.criteria, threads)
+        else:
+            found = [Detections.empty(self.model.names)] * len(raws)
+            ranked = self.model.classify_batch(images, self.top, threads)
+        for raw, boxes, answers in zip(raws, found, ranked, strict=True):
+            height, width = raw.image.shape[:2]
+            yield Frame(raw.origin, raw.number, raw.time, raw.fps, width, height, raw.image, boxes, answers, raw.live)
+
+
+def frames_at_a_time(model: Model, tiled: bool, pixels: int) -> int:
+    """How many frames a worker takes when there are plenty. `pixels` are those of the largest so far, or 0."""
+    if tiled:  # one image's tiles are a batch
+        return 1
+    affordable = max(min(int(_MOST_FLOPS / max(model.network.flops, 1)), _MOST_FRAMES), model.batch_size)
+    needed = 1 if model.device == "cpu" else model.batch_size  # a CPU gains too little from a batch to wait for one
+    return max(needed, min(affordable, _MOST_PIXELS // pixels if pixels else 1))
+
+
+class _Portions:
+    """What each worker takes in its turn."""
+
+    def __init__(self, model: Model, workers: int, at_hand: bool, tiled: bool) -> None:
+        self._fitting = lru_cache(maxsize=1)(partial(frames_at_a_time, model, tiled))
+        least = self._fitting(0)
+        self.most = self._fitting(1) if at_hand else least  # waiting for more would hold up slow sources
+        self._ahead = workers if self.most > least else 1
+        self._largest = 0
+
+    def size(self) -> int:
+        return min(self.most, self._fitting(self._largest))
+
+    def noticed(self, entry: _Entry) -> _Entry:
+        if isinstance(entry, RawFrame) and isinstance(entry.image, np.ndarray):
+            self._largest = max(self._largest, prod(entry.image.shape[:2]))
+        return entry
+
+    def of(self, parts: Iterable[SourcePart]) -> Iterator[Iterable[_Entry]]:
+        for reader, series in groupby(parts, lambda part: part if isinstance(part, VideoReader) else None):
+            if isinstance(reader, VideoReader):
+                yield from read_in_turn(map(self.noticed, reader), self.size)
+            else:
+                yield from shared_out(map(self.noticed, raw_frames_of(series)), self.size, self._ahead)
+
+
+def stream_frames(
+    model: Model,
+    source: Source,
+    criteria: Criteria | None,
+    *,
+    top: int,
+    every: int,
+    track: bool,
+    on_error: Callable[[SourceError], object] | None,
+) -> Generator[Frame, None, None]:
+    """What `Model.stream` gives. Its arguments are checked at once, and the source at the first frame."""
+    require_at_least(1, every=every)
+    results = Pipeline(model, criteria, top, _as_it_is, Tracker(criteria, every) if track else None).run(source, every)
+
+    def frames() -> Generator[Frame, None, None]:
+        with closing(results):
+            for result in results:
+                if isinstance(result, Frame):
+                    yield result
+                elif on_error:
+                    on_error(result)
+                else:
+                    raise result
+
+    return frames()
+
+
+def _as_it_is(frame: Frame) -> Frame:
+    return frame
+
+
+def _enough_for(workers: int, parts: Iterator[SourcePart]) -> list[SourcePart]:
+    """An image for each worker, or as many as come before a video."""
+    first: list[SourcePart] = []
+    for part in parts:
+        first.append(part)
+        if len(first) == workers or isinstance(part, VideoReader):
+            break
+    return first
+
+
+def _drained(items: list[_In]) -> Iterator[_In]:
+    while items:
+        yield items.pop(0)
