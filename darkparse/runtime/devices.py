@@ -1,7 +1,10 @@
-"""Choosing where a graph runs, and on how many threads."""
+"""Choosing where a graph runs, and how many threads and how much memory it may use."""
 
+import ctypes
 import math
 import os
+import sys
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
@@ -53,17 +56,30 @@ def _failure(device: str) -> DeviceError | None:
 def available_threads(root: Path = Path("/")) -> int:
     """The cores that this process may use, within its affinity and the quota of its container or service."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    quotas = _cgroup_limits(root, "cpu.max", ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])
+    return min([cores, *(math.ceil(quota / period) for quota, period in quotas)])
+
+
+def memory_installed(root: Path = Path("/")) -> float:
+    """Bytes in this machine, or the limit of this process's container or service if that is lower."""
+    if sys.platform == "win32":
+        status = (ctypes.c_uint64 * 8)(64)  # MEMORYSTATUSEX, which starts with its own size
+        return float(status[1]) if ctypes.WinDLL("kernel32").GlobalMemoryStatusEx(status) else math.inf
+    limits = _cgroup_limits(root, "memory.max", ["memory/memory.limit_in_bytes"])
+    return min([os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"), *(limit for (limit,) in limits)])
+
+
+def _cgroup_limits(root: Path, v2_file: str, v1_files: list[str]) -> Iterator[list[int]]:
+    """The numbers of each limit that binds this process. systemd sets them on its own cgroup or on one above."""
     groups = root / "sys/fs/cgroup"
-    places = [[groups / "cpu.max"], [groups / "cpu/cpu.cfs_quota_us", groups / "cpu/cpu.cfs_period_us"]]
+    own = Path()
     with suppress(OSError):
         own = Path((root / "proc/self/cgroup").read_text().partition("0::/")[2].strip())
-        places += [[groups / group / "cpu.max"] for group in (own, *own.parents)]
-    for files in places:
-        with suppress(OSError, ValueError):  # no such file, or a quota of "max"
-            quota, period = map(int, " ".join(path.read_text() for path in files).split())
-            if quota > 0:
-                cores = min(cores, math.ceil(quota / period))
-    return cores
+    for files in [v1_files, *([f"{group}/{v2_file}"] for group in (own, *own.parents))]:
+        with suppress(OSError, ValueError):  # no such file, or a limit of "max"
+            numbers = [int(word) for file in files for word in (groups / file).read_text().split()]
+            if numbers and numbers[0] > 0:
+                yield numbers
 
 
 def _short_name(name: str) -> str:

@@ -9,7 +9,7 @@ import pytest
 
 from darkparse.errors import DeviceError
 from darkparse.runtime import devices
-from darkparse.runtime.devices import available_threads, choose_device
+from darkparse.runtime.devices import available_threads, choose_device, memory_installed
 from darkparse.runtime.gpu import nvidia
 
 without_gpu = pytest.mark.skipif(bool(ctypes.util.find_library("cuda")), reason="this machine has an NVIDIA driver")
@@ -78,11 +78,32 @@ def test_webgpu_names_its_extra(monkeypatch):
 )
 def test_threads_keep_to_the_quota(files, expected, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert available_threads(cgroups(tmp_path, files)) == expected
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no cgroups")
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ({"memory.max": "max\n"}, 4096 * 4096),
+        ({"memory.max": "5000\n"}, 5000),
+        ({"system.slice/a.service/memory.max": "3000\n", "system.slice/memory.max": "max\n"}, 3000),  # MemoryMax=
+        ({"system.slice/a.service/memory.max": "3000\n", "system.slice/memory.max": "2000\n"}, 2000),
+        ({"memory/memory.limit_in_bytes": "7000\n"}, 7000),
+        ({"memory/memory.limit_in_bytes": "9223372036854771712\n"}, 4096 * 4096),
+    ],
+)
+def test_memory_keeps_to_the_limit(files, expected, tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "sysconf", lambda _: 4096)
+    assert memory_installed(cgroups(tmp_path, files)) == expected
+
+
+def cgroups(root, files):
     tree = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
     for name, text in (tree | {"proc/self/cgroup": "0::/system.slice/a.service\n"}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert available_threads(tmp_path) == expected
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(text)
+    return root
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="this system has no CPU affinity")
