@@ -20,9 +20,9 @@ _SYSTEM_FOLDERS = ("lost+found", "System Volume Information")
 _NOTICED_SUFFIXES = MEDIA_SUFFIXES | UNREAD_SUFFIXES
 
 
-def files_in(folder: str) -> list[str]:
-    """At any depth, in natural order."""
-    return _sifted(_walk(folder), folder)
+def files_in(folder: str, *, everything: bool = False) -> list[str]:
+    """At any depth, in natural order. What darkparse drew is left out, unless it is to be `everything`."""
+    return _sifted(_walk(folder, everything=everything), folder, everything)
 
 
 def files_matching(pattern: str) -> list[str]:
@@ -50,7 +50,7 @@ def natural_order(path: str) -> tuple[list[list[str | int]], str]:
     return [[int(piece) if at % 2 else piece for at, piece in enumerate(part)] for part in pieces], path
 
 
-def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
+def _walk(folder: str, above: tuple[str, ...] = (), everything: bool = False) -> Iterator[str]:
     """Links are followed, but not in circles. Hidden entries, such as macOS's `._a.jpg`, are not images."""
     if (real := os.path.realpath(folder)) in above:
         return
@@ -61,12 +61,12 @@ def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
         if os.path.basename(folder) not in _SYSTEM_FOLDERS:  # noqa: PTH119
             yield folder  # reading it fails in its turn, and is reported like any unreadable file
         return
-    if above and OUTPUT_MARK in found:
+    if above and OUTPUT_MARK in found and not everything:
         return
     for name in sorted((name for name in found if not name.startswith(".")), key=natural_order):
         path = os.path.join(folder, name)  # noqa: PTH118
         if found[name]:
-            yield from _walk(path, (*above, real))
+            yield from _walk(path, (*above, real), everything)
         elif suffix_of(name) in _NOTICED_SUFFIXES:
             yield path
 
@@ -75,7 +75,7 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112  (a link may loop)
 
 
-def _sifted(paths: Iterable[str], source: str) -> list[str]:
+def _sifted(paths: Iterable[str], source: str, everything: bool = False) -> list[str]:
     """Without the kinds that cannot be read, nor our own outputs, unless there is nothing else. Both are counted."""
     wanted: list[str] = []
     unread: list[str] = []
@@ -83,7 +83,7 @@ def _sifted(paths: Iterable[str], source: str) -> list[str]:
     for path in paths:
         if suffix_of(path) in UNREAD_SUFFIXES:
             unread.append(path)
-        elif path.endswith(".detections.jpg") or is_ours(path, "image", "video", "plot"):
+        elif not everything and (path.endswith(".detections.jpg") or is_ours(path, "image", "video", "plot")):
             ours.append(path)
         else:
             wanted.append(path)
