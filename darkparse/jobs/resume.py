@@ -62,10 +62,6 @@ class Journal:
         for origin, key in zip(inputs, spellings.keys, strict=True):
             if not (sources := spellings.earlier.get(key)):
                 left.append(origin)
-            elif origin in spellings.mixed:
-                self._require_readable(origin)
-                left.append(origin)
-                self._redone.update(sources)
             elif not all(self._is_unchanged(origin, source) for source in sources):
                 left.append(origin)
                 self._redone.update(sources)
@@ -79,8 +75,6 @@ class Journal:
         if asked and (done := len(inputs) - len(left)):
             logger.info("Done in an earlier run: %s of %s.", f"{done:,}", counted(len(inputs), "input"))
             _warn_of_absent_images(task, earlier)
-        if spellings.mixed:
-            logger.info("%d videos share a name in these results, and will be done again.", len(spellings.mixed))
         if changed:
             logger.info("%s changed since the last run, and will be done again.", counted(changed, "file"))
         return left
@@ -153,14 +147,6 @@ class Journal:
 
     def _refusal(self, difference: str) -> OutputError:
         return OutputError(f"{self._results.path} holds the results of another job, made with {difference}. {_AFRESH}")
-
-    def _require_readable(self, video: Input) -> None:
-        """Its lines are about to be removed, and an address may have expired since they were written."""
-        if not declared_frames(video):
-            raise OutputError(
-                f"{self._results.path} has several videos under one name, so all must be done again, but {video.name} "
-                "cannot be read. Correct its address, or choose another file."
-            )
 
     def _is_unchanged(self, origin: Input, source: str) -> bool:
         if source in self._redone:

@@ -1,21 +1,18 @@
 """Telling which input a source in earlier results stands for, however either is spelled."""
 
 import os
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import cache
 from pathlib import Path
 
 from darkparse.errors import OutputError
-from darkparse.sources.addresses import is_address, is_named_with_another_key, key_path, name_in_0_1, without_digest
+from darkparse.sources.addresses import is_address, is_named_with_another_key, key_path, without_digest
 from darkparse.sources.listing import Input
 
 
 class Spellings:
-    """`keys` has a key for each input, and `earlier` the sources that the results have under each key.
-
-    `mixed` are the videos that version 0.1 wrote under one name, so that their lines cannot be told apart.
-    """
+    """`keys` has a key for each input, and `earlier` the sources that the results have under each key."""
 
     def __init__(self, inputs: Sequence[Input], sources: Sequence[str], results: Path) -> None:
         self._real_folder: Callable[[str], str] = cache(os.path.realpath)
@@ -24,12 +21,7 @@ class Spellings:
         self.earlier: dict[str, list[str]] = {}
         for source in sources:
             self.earlier.setdefault(renamed.get(source) or self._key(source), []).append(source)
-        old_names = self._names_in_0_1(addresses)
-        self.keys = [old_names.get(origin.name) or self._key(origin.name) for origin in inputs]
-        sharing = Counter(old_names.values())
-        self.mixed = {
-            origin for origin in addresses if origin.kind != "image" and sharing[old_names.get(origin.name, "")] > 1
-        }
+        self.keys = [self._key(origin.name) for origin in inputs]
 
     @property
     def are_all_new(self) -> bool:
@@ -49,10 +41,6 @@ class Spellings:
             return source
         folder, name = os.path.split(source)
         return os.path.normcase(os.path.join(self._real_folder(folder), name))  # noqa: PTH118
-
-    def _names_in_0_1(self, addresses: Sequence[Input]) -> dict[str, str]:
-        old = {origin.name: name_in_0_1(origin.location) for origin in addresses if origin.name not in self.earlier}
-        return {name: old_name for name, old_name in old.items() if old_name in self.earlier}
 
 
 def is_relative(source: str) -> bool:

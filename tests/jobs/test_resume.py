@@ -257,14 +257,6 @@ def host(here, monkeypatch):
         yield host
 
 
-def test_addresses_in_released_results_are_not_done_again(resume, here, host):
-    line = RELEASED.splitlines(True)[0].replace("0.png", f"http://{host}/a.png?token=***")
-    (here / "r.jsonl").write_bytes(line.encode())
-    for _ in range(2):
-        assert resume(*(f"http://{host}/a.png?token={token}" for token in ("abc", "xyz"))).exit_code == 0
-        assert len(sources(here / "r.jsonl")) == 2
-
-
 def test_addresses_that_were_named_with_another_key_are_refused(resume, here, host, monkeypatch):
     resume(address := f"http://{host}/a.png?token=abc")
     monkeypatch.setenv("DARKPARSE_CACHE", str(here / "another cache"))
@@ -284,16 +276,3 @@ def test_a_camera_log_goes_on_under_another_key_and_keeps_every_recording(here, 
             assert len(rows) == 2 + bool(run)
             (here / "log.csv").write_bytes(b"".join(rows[:2]))  # as if the later runs had found nothing
     assert len(list(here.glob("out/*.mp4"))) == 3
-
-
-def test_videos_that_a_release_gave_one_name_are_each_there_once(resume, here, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    clips = {f"/get.avi?key={n}": spots.write_video(here / f"{n}.avi", n, codec="MJPG").read_bytes() for n in (2, 3)}
-    with serving(lambda request: request.reply(clips.get(request.path, b""))) as host:
-        released = 2 * RELEASED.splitlines(True)[1].replace("clip.mp4", f"http://{host}/get.avi?key=***")
-        (here / "r.jsonl").write_bytes(released.encode())
-        result = resume(*(f"http://{host}/get.avi?key={key}" for key in (2, "expired")))
-        assert result.exit_code == 1 and (here / "r.jsonl").read_text() == released
-        for _ in range(2):
-            assert resume(*(f"http://{host}{path}" for path in clips)).exit_code == 0
-            assert [record["frame"] for record in spots.records((here / "r.jsonl").read_text())] == [0, 1, 0, 1, 2]
