@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from threading import Lock
 from typing import TYPE_CHECKING, Any
@@ -36,7 +35,9 @@ from darkparse.files.paths import StrPath
 from darkparse.graph.body import Body
 from darkparse.messages import counted
 from darkparse.runtime.devices import available_threads, choose_device
+from darkparse.runtime.forking import delaying_forks
 from darkparse.runtime.runner import Runner
+from darkparse.runtime.workers import LARGEST_BATCH, fair_share, spread
 from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import ImageLike, as_pixels
 from darkparse.zoo.class_names import Names
@@ -51,12 +52,12 @@ Array = NDArray[np.float32]
 
 _SIZES_KEPT = 3  # each size holds its own copy of the weights
 _SMALLEST_TILE = 16
-_TILES_AT_ONCE = 8  # for one thread, on a CPU
+_TILE_ROUNDS = 4  # so that a core which is slowed by other work takes fewer tiles
 _SHRINK_WORTH_A_HINT = 8  # an object of 60 pixels then has under 8, the finest step of any common head
 
 
 class Model:
-    """A loaded network. It can be shared between threads and pickled. Make one with `darkparse.load`."""
+    """A loaded network. It is thread-safe, and can be pickled. Make one with `darkparse.load`."""
 
     def __init__(
         self,
@@ -111,9 +112,9 @@ class Model:
         tile: Size | None = None,
         overlap: float = DEFAULT_OVERLAP,
     ) -> Detections:
-        """The objects in an image: a path, an address, a file's bytes, an open file, a BGR array or a PIL image.
+        """The objects in an image: a path, a URL, a file's bytes, an open file, a BGR array or a PIL image.
 
-        `conf` is one threshold, or a dict of them by class. With `tile`, the model sees pieces of that size.
+        `conf` is one threshold, or a dict of them by class. With `tile`, the model sees tiles of that size.
         """
         criteria = self.criteria(conf, iou, classes=classes, hier=hier, clip=clip, tile=tile, overlap=overlap)
         return self.detect_batch([self.pixels(image)], criteria)[0]
@@ -141,11 +142,12 @@ class Model:
     ) -> Generator[Frame, None, None]:
         """Each image or frame of a source, in order and in constant memory, with its detections or predictions.
 
-        A source is an image, video, folder, pattern, list file, camera number or address, or an iterable of those.
+        A source is an image, video, folder, pattern, list file, camera number or URL, or an iterable of those.
         A file that cannot be read raises its error in its turn. With `on_error`, that is called instead.
         With `track`, each box has a `track_id` that follows its object from frame to frame.
         """
-        from darkparse.jobs.pipeline import stream_frames
+        with delaying_forks():
+            from darkparse.jobs.pipeline import stream_frames
 
         criteria = None
         if self.network.heads or tile is not None:
@@ -248,7 +250,7 @@ class Model:
         From then on the model runs at its own size only, and cannot be pickled.
         Say how many `pictures` it will see, and it skips tuning that so few cannot earn back.
         """
-        with self._lock:
+        with delaying_forks(), self._lock:
             if self.size not in self._runners:
                 graph = replace(self.body.graph, constants=dict(self.body.graph.constants))  # the body may be shared
                 self.body, self._settled = replace(self.body, graph=replace(graph, constants={})), True
@@ -264,7 +266,7 @@ class Model:
 
     def runner(self, size: tuple[int, int]) -> Runner:
         """Made at first use, so that nobody pays for a session that they do not run."""
-        with self._lock:
+        with delaying_forks(), self._lock:
             if not (runner := self._runners.pop(size, None)):
                 runner = Runner(self._whole_body().resized(size).graph, self.device, self.threads, self.tune)
             self._runners[size] = runner
@@ -285,14 +287,12 @@ class Model:
     def _detect_tiled(self, image: Pixels, tile: tuple[int, int], criteria: Criteria, threads: int) -> Detections:
         tiling = Tiling((image.shape[1], image.shape[0]), tile, criteria.overlap)
         tiles = [image[top:bottom, left:right] for left, top, right, bottom in tiling.windows]
-        workers = min(threads, len(tiles))
-        size = max(self.batch_size, min(_TILES_AT_ONCE, len(tiles) // (4 * workers)))
+        largest = max(self.batch_size, fair_share(len(tiles), _TILE_ROUNDS * threads, LARGEST_BATCH))
 
-        def detect(start: int) -> list[Detections]:
-            return self.decode(*self._run(tiles[start : start + size], 1 if workers > 1 else threads), criteria)
+        def detect(batch: slice, threads: int) -> list[Detections]:
+            return self.decode(*self._run(tiles[batch], threads), criteria)
 
-        with ThreadPoolExecutor(workers, "darkparse") as pool:
-            parts = [part for parts in pool.map(detect, range(0, len(tiles), size)) for part in parts]
+        parts = [part for parts in spread(detect, len(tiles), threads, largest) for part in parts]
         return parts[0] if len(parts) == 1 else tiling.merged(parts, criteria.iou, self._decoder.distance_exponent)
 
     def _suggest_tiles(self, image: Pixels) -> None:

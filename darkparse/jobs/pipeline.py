@@ -1,8 +1,6 @@
 """Frames through a model: several at once, in order, in bounded memory.
 
-Each worker takes its frames through every stage, from decoding the file to NMS, so stages overlap and no core waits
-for another. On a CPU each has a one-thread session, which beats both batches and a session that spreads one frame over
-all cores. A worker takes a few frames at a time where the net is small, so that each stage finds its code in the cache.
+Each worker takes a batch through every stage, from decoding the files to NMS, by the rule in `runtime/workers.py`.
 """
 
 from __future__ import annotations
@@ -22,8 +20,8 @@ from darkparse.detection.criteria import Criteria
 from darkparse.detection.results import Detections, Prediction
 from darkparse.errors import SourceError, require_at_least
 from darkparse.jobs.protocol import Model
-from darkparse.jobs.workers import in_order, read_in_turn, shared_out
 from darkparse.outputs.frame import Frame
+from darkparse.runtime.workers import LARGEST_BATCH, batches_of, fewest_to_spread, in_order, lazy_batches_of
 from darkparse.sources.frames import (
     Source,
     SourcePart,
@@ -41,8 +39,7 @@ _Out = TypeVar("_Out")
 _Entry = RawFrame | SourceError
 
 _MOST_DEVICE_WORKERS = 8  # each holds up to two batches of frames
-# What a worker on a CPU takes at a time.
-_MOST_FRAMES = 8
+# Limits of a batch on a CPU.
 _MOST_FLOPS = 4e9
 _MOST_PIXELS = 3840 * 2160
 
@@ -72,17 +69,18 @@ class Pipeline(Generic[_Out]):
     def _spread(self, source: Source, every: int) -> Generator[_Out | SourceError, None, None]:
         threads = self.model.threads
         workers = threads if self.model.device == "cpu" else min(threads, _MOST_DEVICE_WORKERS)
-        portions = _Portions(self.model, workers, is_at_hand(source), tiled=bool(self.criteria and self.criteria.tile))
+        batcher = _Batcher(self.model, workers, is_at_hand(source), tiled=bool(self.criteria and self.criteria.tile))
+        enough = min(workers, fewest_to_spread(workers))
         with closing(parts_of(source, every, max(1, threads // 4))) as parts:
             for live, series in groupby(parts, lambda part: isinstance(part, RawFrame) and part.live):
-                first = [] if live else _enough_for(workers, series)
+                first = [] if live else _first_images(enough, series)
                 rest = chain(_drained(first), series)  # noqa: B031  (the same group, continued)
-                is_long = len(first) == workers or any(isinstance(part, VideoReader) for part in first)
-                if not is_long or workers == portions.most == 1:
+                is_long = len(first) == enough or any(isinstance(part, VideoReader) for part in first)
+                if not is_long or workers == batcher.largest == 1:
                     # A live frame must not wait in a queue, and a few images cannot keep every worker busy.
                     yield from self._one_by_one(raw_frames_of(rest))
                     continue
-                with closing(in_order(partial(self._work, portions), portions.of(rest), workers)) as done:
+                with closing(in_order(partial(self._work, batcher), batcher.batches(rest), workers)) as done:
                     for results, left in done:
                         yield from results
                         yield from self._one_by_one(left)
@@ -91,12 +89,12 @@ class Pipeline(Generic[_Out]):
         for entry in entries:
             yield from self._process(self.model.threads, [self._load(entry)])
 
-    def _work(self, portions: _Portions, share: Iterable[_Entry]) -> tuple[list[_Out | SourceError], Iterable[_Entry]]:
+    def _work(self, batcher: _Batcher, batch: Iterable[_Entry]) -> tuple[list[_Out | SourceError], Iterable[_Entry]]:
         """The results, and the images that were left unread because those before them were unexpectedly large."""
-        left = deque(share)
+        left = deque(batch)
         loaded: list[_Entry] = []
-        while left and len(loaded) < portions.size():
-            loaded.append(portions.noticed(self._load(left.popleft())))
+        while left and len(loaded) < batcher.size():
+            loaded.append(batcher.noticed(self._load(left.popleft())))
         return self._process(1, loaded), left
 
     def _load(self, entry: _Entry) -> _Entry:
@@ -124,39 +122,39 @@ class Pipeline(Generic[_Out]):
             yield Frame(raw.origin, raw.number, raw.time, raw.fps, width, height, raw.image, boxes, answers, raw.live)
 
 
-def frames_at_a_time(model: Model, tiled: bool, pixels: int) -> int:
+def largest_batch(model: Model, tiled: bool, pixels: int) -> int:
     """How many frames a worker takes when there are plenty. `pixels` are those of the largest so far, or 0."""
     if tiled:  # one image's tiles are a batch
         return 1
-    affordable = max(min(int(_MOST_FLOPS / max(model.network.flops, 1)), _MOST_FRAMES), model.batch_size)
+    affordable = max(min(int(_MOST_FLOPS / max(model.network.flops, 1)), LARGEST_BATCH), model.batch_size)
     needed = 1 if model.device == "cpu" else model.batch_size  # a CPU gains too little from a batch to wait for one
     return max(needed, min(affordable, _MOST_PIXELS // pixels if pixels else 1))
 
 
-class _Portions:
-    """What each worker takes in its turn."""
+class _Batcher:
+    """Cuts a source into batches, which shrink when its images turn out to be large."""
 
     def __init__(self, model: Model, workers: int, at_hand: bool, tiled: bool) -> None:
-        self._fitting = lru_cache(maxsize=1)(partial(frames_at_a_time, model, tiled))
+        self._fitting = lru_cache(maxsize=1)(partial(largest_batch, model, tiled))
         least = self._fitting(0)
-        self.most = self._fitting(1) if at_hand else least  # waiting for more would hold up slow sources
-        self._ahead = workers if self.most > least else 1
-        self._largest = 0
+        self.largest = self._fitting(1) if at_hand else least  # waiting for more would hold up slow sources
+        self._ahead = workers if self.largest > least else 1
+        self._pixels = 0
 
     def size(self) -> int:
-        return min(self.most, self._fitting(self._largest))
+        return min(self.largest, self._fitting(self._pixels))
 
     def noticed(self, entry: _Entry) -> _Entry:
         if isinstance(entry, RawFrame) and isinstance(entry.image, np.ndarray):
-            self._largest = max(self._largest, prod(entry.image.shape[:2]))
+            self._pixels = max(self._pixels, prod(entry.image.shape[:2]))
         return entry
 
-    def of(self, parts: Iterable[SourcePart]) -> Iterator[Iterable[_Entry]]:
+    def batches(self, parts: Iterable[SourcePart]) -> Iterator[Iterable[_Entry]]:
         for reader, series in groupby(parts, lambda part: part if isinstance(part, VideoReader) else None):
             if isinstance(reader, VideoReader):
-                yield from read_in_turn(map(self.noticed, reader), self.size)
+                yield from lazy_batches_of(map(self.noticed, reader), self.size)
             else:
-                yield from shared_out(map(self.noticed, raw_frames_of(series)), self.size, self._ahead)
+                yield from batches_of(map(self.noticed, raw_frames_of(series)), self.size, self._ahead)
 
 
 def stream_frames(
@@ -190,12 +188,12 @@ def _as_it_is(frame: Frame) -> Frame:
     return frame
 
 
-def _enough_for(workers: int, parts: Iterator[SourcePart]) -> list[SourcePart]:
-    """An image for each worker, or as many as come before a video."""
+def _first_images(count: int, parts: Iterator[SourcePart]) -> list[SourcePart]:
+    """`count` images, or as many as come before a video."""
     first: list[SourcePart] = []
     for part in parts:
         first.append(part)
-        if len(first) == workers or isinstance(part, VideoReader):
+        if len(first) == count or isinstance(part, VideoReader):
             break
     return first
 

@@ -3,17 +3,20 @@
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from string import ascii_lowercase
 from threading import Lock
 
 import numpy as np
 from numpy.typing import NDArray
 
+from darkparse.errors import ModelError
 from darkparse.graph.builder import Graph
+from darkparse.runtime.forking import delaying_forks
 from darkparse.runtime.fusing import fused, is_worth_optimising
 from darkparse.runtime.gpu.runner import GpuRunner
 from darkparse.runtime.session import Session
+from darkparse.runtime.workers import spread
 
 Array = NDArray[np.float32]
 
@@ -23,11 +26,12 @@ _QUICK_START_IMAGES = 4  # what `tune=False` prepares for
 class Runner:
     """A graph with one input, at a fixed height and width and any batch size. It may be shared between threads.
 
-    `tune` gives a CPU fused kernels, unless there will be too few `pictures`, of `flops` each, to earn back
+    `tune` gives a CPU fused kernels, unless there will be too few `images`, of `flops` each, to earn back
     their making.
     `consume` allows the graph to be emptied, which lowers the peak when nothing else holds its weights.
     """
 
+    @delaying_forks()
     def __init__(
         self,
         graph: Graph,
@@ -40,6 +44,7 @@ class Runner:
         consume: bool = False,
     ) -> None:
         self._threads = threads
+        self._started: set[tuple[int, int]] = set()
         self._gpu = None if device == "cpu" else GpuRunner(graph, device, threads, tune)
         self.fused = fused(graph, threads, images, flops, consume) if tune and not self._gpu else None
         self.batch_size = self._gpu.batch_size if self._gpu else self.fused.batch_size if self.fused else 1
@@ -52,18 +57,29 @@ class Runner:
     def run(self, batch: Array, threads: int | None = None) -> list[Array]:
         """The outputs for [B, C, H, W]. Callers that each have a core pass `threads=1`, which takes no more memory."""
         if self._gpu:
-            return self._gpu.run(batch)
-        threads = threads or self._threads
-        size = max(1, min(self.batch_size, len(batch) // threads))
-        parts = [batch[start : start + size] for start in range(0, len(batch), size)]
-        # An image a core is quicker than all cores on each image, which have to wait for one another's results.
-        shared_out = len(parts) - len(parts) % threads if threads > 1 else 0
-        results: list[list[Array]] = []
-        if shared_out:
-            with ThreadPoolExecutor(threads) as pool:
-                results += pool.map(lambda part: self._run_on_cpu(part, 1), parts[:shared_out])
-        results += (self._run_on_cpu(part, threads) for part in parts[shared_out:])
+            return _finite(self._gpu.run(batch))
+        cores = threads or self._threads
+        results = spread(lambda part, threads: self._run(batch[part], threads), len(batch), cores, self.batch_size)
         return results[0] if len(results) == 1 else [np.concatenate(same) for same in zip(*results, strict=True)]
+
+    def _run(self, batch: Array, threads: int) -> list[Array]:
+        if (key := (os.getpid(), threads)) in self._started:
+            return _finite(self._run_on_cpu(batch, threads))
+        with delaying_forks():  # a first run opens a session
+            outputs = self._run_on_cpu(batch, threads)
+        self._started.add(key)
+        return _finite(outputs)
+
+
+def _finite(outputs: list[Array]) -> list[Array]:
+    """NaN passes no threshold, so it would look like an image with nothing in it."""
+    sums = (np.einsum(f"{ascii_lowercase[: one.ndim]}->", one) for one in outputs)  # half the time of `np.isfinite`
+    if not all(map(math.isfinite, sums)):
+        raise ModelError(
+            "The network's output holds NaN or infinity. Check that the weights belong to this cfg, and are not from "
+            "a training run that diverged. If the model is fp16, its values may be too large for that: use fp32."
+        )
+    return outputs
 
 
 class _PlainSessions:
@@ -76,7 +92,8 @@ class _PlainSessions:
         self._lock = Lock()
 
     def run(self, batch: Array, threads: int) -> list[Array]:
-        with self._lock:
-            if (key := (os.getpid(), threads)) not in self._sessions:  # a forked child needs threads of its own
-                self._sessions[key] = self._open(threads)
+        if (key := (os.getpid(), threads)) not in self._sessions:  # a forked child needs threads of its own
+            with self._lock:
+                if key not in self._sessions:
+                    self._sessions[key] = self._open(threads)
         return self._sessions[key].run({self._input: batch})

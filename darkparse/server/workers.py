@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from math import ceil
 from threading import Lock
 from typing import Any, NamedTuple
 
@@ -15,10 +14,11 @@ from starlette.exceptions import HTTPException
 
 from darkparse.detection.criteria import Criteria
 from darkparse.detection.sampling import Pixels
-from darkparse.errors import SourceError, logger
-from darkparse.jobs.pipeline import frames_at_a_time
+from darkparse.errors import ModelError, SourceError, logger
+from darkparse.jobs.pipeline import largest_batch
 from darkparse.model import Model
 from darkparse.outputs.frame import Frame
+from darkparse.runtime.workers import fair_share
 from darkparse.server.limits import Limits
 from darkparse.sources.images import TooManyPixels, read_image
 from darkparse.sources.listing import Input
@@ -43,26 +43,29 @@ class _Refusal(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
+class _Request:
     image: bytes
     criteria: Criteria
     result: asyncio.Future[Answer | _Refusal]
 
 
-_Results = dict[_Order, Answer | _Refusal]
+_Results = dict[_Request, Answer | _Refusal]
 
 _FAILED = _Refusal(500, "The server failed on this image. Its own output says why.")
 _ABANDONED = _Refusal(400, "The client has left.")
 
 
 class Workers:
-    """A request that is alone gets every core. Under load each core takes a few at a time, as in `Model.stream`."""
+    """They follow `runtime/workers.py`, but requests do not wait their turn for all cores: only a lone one gets those.
+
+    Threads start with the first requests, and sleep while there are none.
+    """
 
     def __init__(self, model: Model, limits: Limits) -> None:
         self._model, self._limits = model, limits
         self._pool = ThreadPoolExecutor(model.threads, "darkparse")
         self._first_thread = ThreadPoolExecutor(1, "darkparse")  # a pool would pass lone requests around, cache-cold
-        self._waiting: deque[_Order] = deque()
+        self._waiting: deque[_Request] = deque()
         self._lock = Lock()
         self._unanswered = self._working = 0
 
@@ -76,23 +79,23 @@ class Workers:
         """If `hang_up` returns first, the image leaves the queue, as nobody waits for its answer."""
         if self._unanswered >= self._model.threads + self._limits.waiting:
             raise HTTPException(503, "The server's queue is full. Try again, or send fewer images.")
-        order = _Order(image, criteria, asyncio.get_running_loop().create_future())
+        request = _Request(image, criteria, asyncio.get_running_loop().create_future())
         with self._lock:
             self._unanswered += 1
-            self._waiting.append(order)
+            self._waiting.append(request)
             if self._working < self._model.threads:
                 self._working += 1
                 (self._first_thread if self._working == 1 else self._pool).submit(self._work)
         gone = asyncio.ensure_future(hang_up())
-        gone.add_done_callback(lambda _: _deliver({order: _ABANDONED}))
+        gone.add_done_callback(lambda _: _deliver({request: _ABANDONED}))
         try:
-            result = await order.result
+            result = await request.result
         finally:
             gone.cancel()
             with self._lock:
                 self._unanswered -= 1
-                if order in self._waiting:
-                    self._waiting.remove(order)
+                if request in self._waiting:
+                    self._waiting.remove(request)
         if isinstance(result, _Refusal):
             raise HTTPException(*result)
         return result
@@ -107,34 +110,37 @@ class Workers:
             results: _Results = {}
             try:
                 self._answer(first, results)
+            except ModelError as error:
+                logger.error("Error: %s", error)
+                results |= {one: _Refusal(500, str(error)) for one, result in results.items() if result is _FAILED}
             except Exception as error:  # such as a lack of memory, which the next image may not meet
                 logger.error("Error: a request failed: %r", error)
             first.result.get_loop().call_soon_threadsafe(_deliver, results)
 
-    def _answer(self, first: _Order, results: _Results) -> None:
-        """Each order is in `results` from the moment that it is taken, so that none goes unanswered."""
-        started, images = time.perf_counter(), dict[_Order, Pixels]()
-        order: _Order | None = first
-        while order:
-            results[order] = _FAILED
+    def _answer(self, first: _Request, results: _Results) -> None:
+        """Each request is in `results` from the moment that it is taken, so that none goes unanswered."""
+        started, images = time.perf_counter(), dict[_Request, Pixels]()
+        request: _Request | None = first
+        while request:
+            results[request] = _FAILED
             try:
-                images[order] = self._decoded(order.image)
+                images[request] = self._decoded(request.image)
             except SourceError as error:
-                results[order] = _Refusal(413 if isinstance(error, TooManyPixels) else 400, str(error))
-            order = self._companion(first.criteria, list(images.values())) if images else None
+                results[request] = _Refusal(413 if isinstance(error, TooManyPixels) else 400, str(error))
+            request = self._next_in_batch(first.criteria, list(images.values())) if images else None
         decoded = time.perf_counter()
         found = self._model.detect_batch(list(images.values()), first.criteria, 1 if self._unanswered > 1 else None)
         ended = time.perf_counter()
-        for (order, image), boxes in zip(images.items(), found, strict=True):
+        for (request, image), boxes in zip(images.items(), found, strict=True):
             frame = Frame(_ORIGIN, None, None, None, image.shape[1], image.shape[0], image, boxes)
-            results[order] = Answer(frame, (ended - decoded) / len(images), (ended - started) / len(images))
+            results[request] = Answer(frame, (ended - decoded) / len(images), (ended - started) / len(images))
 
-    def _companion(self, criteria: Criteria, images: list[Pixels]) -> _Order | None:
-        """The next order, if it can run with these images and the other threads are left their share."""
+    def _next_in_batch(self, criteria: Criteria, images: list[Pixels]) -> _Request | None:
+        """The next request, if it can run with these images and the other threads are left their share."""
         largest = max(image.shape[0] * image.shape[1] for image in images)
-        most = frames_at_a_time(self._model, bool(criteria.tile), largest)
+        most = largest_batch(self._model, bool(criteria.tile), largest)
         with self._lock:
-            has_room = len(images) < min(most, ceil(self._unanswered / self._model.threads))
+            has_room = len(images) < fair_share(self._unanswered, self._model.threads, most)
             is_alike = self._waiting and self._waiting[0].criteria == criteria
             return self._waiting.popleft() if has_room and is_alike else None
 
@@ -149,6 +155,6 @@ class Workers:
 
 
 def _deliver(results: _Results) -> None:
-    for order, result in results.items():
-        if not order.result.done():
-            order.result.set_result(result)
+    for request, result in results.items():
+        if not request.result.done():
+            request.result.set_result(result)
