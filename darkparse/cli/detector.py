@@ -77,7 +77,7 @@ def test(
     **options: Any,
 ) -> None:
     """Print the objects in IMAGE, or in each path on standard input, and save predictions.jpg."""
-    from darkparse.detector.testing import Flags, run_test
+    from darkparse.cli.darknet_output import Flags, run_test
 
     model = _load(**options)
     flags = Flags(ext_output, dont_show, save_labels, out, overwrite)
@@ -93,7 +93,7 @@ def test(
 @_unused("-dont_show", "-ext_output", is_flag=True)
 def mean_average_precision(iou_thresh: float, points: int, thresh: float, hier: float, **options: Any) -> None:
     """Print the mAP on the `valid` images of DATA."""
-    from darkparse.detector.lines import head_lines, map_lines
+    from darkparse.cli.darknet_output import head_lines, map_lines
     from darkparse.evaluation.evaluate import evaluate, ground_truth
 
     model = _load(**options).as_exported()

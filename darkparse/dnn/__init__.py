@@ -10,8 +10,7 @@ from darkparse.dnn.columns import NMSBoxes
 from darkparse.dnn.launching import pass_to_workers
 from darkparse.dnn.layers import Layer
 from darkparse.dnn.models import ClassificationModel, DetectionModel, Model
-from darkparse.dnn.net import Net
-from darkparse.dnn.reading import readNet, readNetFromDarknet
+from darkparse.dnn.net import Net, readNet, readNetFromDarknet
 from darkparse.sources.opencv import cv2
 
 __all__ = [

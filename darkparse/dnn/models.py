@@ -9,10 +9,8 @@ import numpy as np
 
 from darkparse.detection.ops import ARRAYS
 from darkparse.dnn.columns import column
-from darkparse.dnn.errors import DnnError
-from darkparse.dnn.net import Net
-from darkparse.dnn.reading import is_darknet, readNet
-from darkparse.dnn.rows import Array
+from darkparse.dnn.engine import Array
+from darkparse.dnn.net import DnnError, Net, is_darknet, readNet
 from darkparse.sources.opencv import cv2
 
 

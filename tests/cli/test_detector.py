@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from darkparse.cli import main
+from darkparse.cli.darknet_output import json_writer
 from darkparse.detection.results import Detections
-from darkparse.detector.files import json_writer
 from tests import spots
 from tests.nets import noise_image, weights_bytes, write_model
 from tools.parity import IMAGES, MODELS

@@ -1,1 +1,0 @@
-"""What `darknet detector test` and `darknet detector map` print and write."""
