@@ -22,6 +22,16 @@ MAX_PAGES = 100_000
 _PREVIEW_OR_MASK = 0b101  # bits of NewSubfileType
 
 
+class _MappedFile(mmap.mmap):
+    """A mapped file that Pillow can take for a `BytesIO`."""
+
+    def fileno(self) -> int:
+        raise io.UnsupportedOperation("its changes are in memory only")
+
+    def getvalue(self) -> "_MappedFile":
+        return self
+
+
 class Tiff(Encoded):
     def __init__(self, file: BinaryIO, name: str) -> None:
         super().__init__(file, name)
@@ -77,7 +87,7 @@ class Tiff(Encoded):
         if isinstance(self.file, io.BytesIO):
             content = bytearray(self.file.getbuffer())
         else:
-            content = mmap.mmap(self.file.fileno(), 0, access=mmap.ACCESS_COPY)
+            content = _MappedFile(self.file.fileno(), 0, access=mmap.ACCESS_COPY)
         order = "<" if self._start.startswith(b"II") else ">"
         struct.pack_into(order + ("Q" if self._is_big else "I"), content, 8 if self._is_big else 4, self._offset)
         return content
