@@ -1,4 +1,4 @@
-"""Runs a script with `darknet` standing for the binding."""
+"""Runs a script with darkparse in place of libdarknet."""
 
 from darkparse.binding import install
 from darkparse.dnn.launching import run_script
