@@ -1,27 +1,35 @@
 """From Darknet's files to one ONNX file."""
 
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import partial
 from os import PathLike
 from pathlib import Path
+
+import numpy as np
 
 from darkparse.darknet.sizes import Size
 from darkparse.detection.criteria import DEFAULT_HIER
 from darkparse.detection.geometry import Resize
 from darkparse.errors import ModelError, OutputError, logger
-from darkparse.export.consumers import Consumer, consumer_named
-from darkparse.export.usage import usage
+from darkparse.export.consumers import consumer_named
 from darkparse.files.guard import OutputGuard
 from darkparse.files.paths import StrPath, user_path
 from darkparse.files.writing import atomic_path
 from darkparse.graph import serialize
+from darkparse.graph.body import Body
+from darkparse.graph.builder import Graph, Port
 from darkparse.graph.layouts import Layout, with_layout
-from darkparse.graph.metadata import PRECISIONS, describe, is_converted, read_body
+from darkparse.graph.metadata import PRECISIONS, describe
 from darkparse.zoo.class_names import Names
 from darkparse.zoo.loading import load_body
 from darkparse.zoo.locate import locate
+
+_FITTING = {
+    "stretch": "stretched to fit",
+    "letterbox": "scaled to fit and centred on grey 0.5",
+    "crop": "scaled to cover and cropped at the centre",
+}
 
 
 def convert(
@@ -49,7 +57,7 @@ def convert(
     """Write the ONNX file and return its path. By default it is named after the weights, in the current folder.
 
     `consumer` is the command's `--for`: a label file is written too, and `show` gets the configuration to paste.
-    Without `overwrite`, only a file that `convert` wrote is replaced.
+    Without `overwrite`, only a file that `convert` wrote, and that was not edited, is replaced.
     """
     preset = consumer_named(consumer) if consumer else None
     chosen = preset.chosen_layout(layout, dynamic) if preset else Layout(layout or "decoded", dynamic)
@@ -63,13 +71,13 @@ def convert(
     target = _target(output, files.required_weights(), variants)
     guard.refuse_input(target)
     _require_onnx(target)
-    guard.check(target, is_converted, "Name another file with -o")
+    guard.check(target, "model", "Name another file with -o")
 
     body = load_body(files, names=names, data=data, size=size, resize=resize)
     labels = target.parent / f"{target.stem}.labels.txt"
     if preset:
         preset.check(body.network)
-        guard.check(labels, partial(_are_our_labels, preset, body.names, target), "Move it away")
+        guard.check(labels, "label file", "Move it away")
     chosen.check(body.network)
     if precision != "fp32":
         from darkparse.export.precision import with_precision  # needs onnxruntime, which fp32 does not
@@ -80,11 +88,11 @@ def convert(
     graph.metadata = describe(body, chosen, graph)
 
     with ExitStack() as outputs:  # both files or neither
-        serialize.write(graph, outputs.enter_context(atomic_path(target, durable=True)))
+        serialize.write(graph, outputs.enter_context(atomic_path(target, "model", durable=True)))
         if preset:
-            outputs.enter_context(atomic_path(labels)).write_bytes(preset.labels(body.names).encode())
+            outputs.enter_context(atomic_path(labels, "label file")).write_bytes(preset.labels(body.names).encode())
     logger.info("Wrote %s", f"{target} and {labels}" if preset else target)
-    for line in usage(graph, body, chosen):
+    for line in _usage(graph, body, chosen):
         logger.info("%s", line)
     if preset:
         preset.warn_of_leftovers(target)
@@ -131,9 +139,37 @@ def _require_onnx(target: Path) -> None:
         )
 
 
-def _are_our_labels(preset: Consumer, names: Sequence[str], model: Path, labels: Path) -> bool:
-    """Whether the file is what darkparse writes for this model, or for the one that it replaces."""
-    ours = [names]
-    with suppress(ModelError):
-        ours.append(read_body(model)[0].names)
-    return labels.read_bytes() in [preset.labels(each).encode() for each in ours]
+def _usage(graph: Graph, body: Body, layout: Layout) -> list[str]:
+    """How to feed the file and read its outputs, with a line for each."""
+    output = _output_meaning(body, layout)
+    return [
+        f"Input:  {_port(graph.inputs[0])}: {_input_meaning(graph.inputs[0], body, layout)}.",
+        *(f"Output: {_port(port)}: {output}." for port in graph.outputs),
+    ]
+
+
+def _port(port: Port) -> str:
+    return f"{port.name}, {np.dtype(port.dtype)} [{', '.join(map(str, port.shape or ()))}]"
+
+
+def _input_meaning(port: Port, body: Body, layout: Layout) -> str:
+    if layout.name == "end-to-end":
+        return "an RGB image of any size" + (", so --dynamic changes nothing" if layout.dynamic else "")
+    _, channels, height, _ = port.shape or ()
+    text = f"{ {1: 'grey', 3: 'RGB', 4: 'RGBA'}.get(int(channels), 'values') } from 0 to 1, {_FITTING[body.resize]}"
+    if isinstance(height, str):
+        return f"{text}; height and width are multiples of {body.network.stride}"
+    return f"{text}; only the batch is free, as this network is built for one size" if layout.dynamic else text
+
+
+def _output_meaning(body: Body, layout: Layout) -> str:
+    if not body.network.heads:
+        return (
+            "each class's probability given its parent in the tree" if body.network.tree else "a score for each class"
+        )
+    return {
+        "decoded": "centre x, centre y, width, height in input pixels, then a score for each class; apply NMS",
+        "raw": "a head's input, not decoded",
+        "best-class": "x1, y1, x2, y2 in input pixels, score, class; apply NMS",
+        "end-to-end": f"x1, y1, x2, y2 in its pixels, score, class; above {layout.conf:g}, after NMS at {layout.iou:g}",
+    }[layout.name]

@@ -8,10 +8,6 @@ from pathlib import Path
 from darkparse.errors import OutputError
 from darkparse.files.paths import StrPath, user_path
 from darkparse.files.record import Kind, is_ours
-from darkparse.files.writing import is_unfinished
-
-Own = Kind | Callable[[Path], bool] | None
-"""How to know our own output: by a seal of this kind, by a test of its content, or never."""
 
 
 class OutputGuard:
@@ -21,19 +17,29 @@ class OutputGuard:
         self._inputs, self.overwrite = inputs, overwrite
         self._writable: set[Path] = set()
 
-    def check(self, output: StrPath, own: Own = None, remedy: str = "Choose another path") -> Path:
-        """The path to write, with `~` expanded. Raises OutputError if it may not or cannot be written."""
+    def check(
+        self, output: StrPath, kind: Kind | Callable[[Path], bool] | None = None, remedy: str = "Choose another path"
+    ) -> Path:
+        """The path to write, with `~` expanded. Without a `kind`, even our own file is kept."""
         path = user_path(output)
+        if not self.check_place(path) or self.overwrite or not path.stat().st_size:
+            return path
+        if kind and (is_ours(path, kind) if isinstance(kind, str) else kind(path)):
+            return path
+        what = "would be lost"
+        if isinstance(kind, str):
+            what = f"is not {'an' if kind == 'image' else 'a'} {kind} as darkparse left it"
+        raise OutputError(f"{path} exists and {what}. {remedy}, or replace it with --overwrite.")
+
+    def check_place(self, path: Path) -> bool:
+        """Stop if `path` is an input or cannot be written. Returns whether a file is there."""
         if not os.path.exists(path):  # noqa: PTH110  (never raises)
             self.check_folder(path.parent)
-            return path
+            return False
         self.refuse_input(path)
         if not path.is_file():
             raise OutputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-        if not (self.overwrite or not path.stat().st_size or _is_own(path, own)):
-            what = f"is not a {own} as darkparse left it" if isinstance(own, str) else "would be lost"
-            raise OutputError(f"{path} exists and {what}. {remedy}, or replace it with --overwrite.")
-        return path
+        return True
 
     def refuse_input(self, path: Path) -> None:
         """Stop if `path` is an input under any name."""
@@ -55,12 +61,6 @@ class OutputGuard:
     def _identities(self) -> set[tuple[int, int] | None]:
         """Worked out only once an output exists, as there may be millions of inputs."""
         return {_identity(user_path(path)) for path in self._inputs if path}
-
-
-def _is_own(path: Path, own: Own) -> bool:
-    if isinstance(own, str):
-        return is_ours(path, own) or is_unfinished(path)
-    return bool(own and own(path))
 
 
 def _identity(path: Path) -> tuple[int, int] | None:

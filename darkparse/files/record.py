@@ -1,77 +1,98 @@
-"""Telling darkparse's own outputs from other files.
+"""The record of the files that darkparse wrote, which tells them from users' files and from ones that were edited.
 
-A seal is a comment at the end of a file, `darkparse KIND CHECKSUM`, in whatever form the format passes over. It travels
-with a copy. Editing the file breaks it, so that what a user has worked on is theirs.
+An entry identifies a file by its name, size, date and checksum. It has no path, so that a folder can be moved.
+Entries are appended to one of many small shards in the cache, which jobs can do at the same time without a lock. An
+entry that is lost only makes its file the user's.
 """
 
 import os
-import re
 import struct
 import zlib
+from contextlib import suppress
 from pathlib import Path
-from typing import IO, Literal
+from typing import Literal
 
-from darkparse.files.paths import StrPath
+from darkparse.files.paths import StrPath, cache_folder
 
-Kind = Literal["image", "crop", "frame", "video", "plot", "report", "cfg"]
+Kind = Literal[
+    "image", "crop", "frame", "video", "recording", "plot", "report", "cfg", "model", "label file", "results file"
+]
 
-_PIECE_BYTES = 1 << 16
-_LONGEST_SEAL = 80
-_JPEG_END = b"\xff\xd9"
-_PNG_END = b"\0\0\0\0IEND\xaeB`\x82"
+HEADER_BYTES = 1024
+"""A video that is still being written is identified by this much of its start, which changes when it is closed."""
+
+_SUMMED_BYTES = 1 << 22  # a video may be hours long
+_SHARDS = 1024
+_SHARD_BYTES = 4096 * 16  # a full shard drops its older half, so the record keeps at least 2 million entries in 64 MB
+
+_unsaved: dict[int, bytes] = {}  # entries that the cache would not take last as long as this process
 
 
-def seal(path: Path, kind: Kind) -> None:
-    """Mark a finished file as ours."""
-    with path.open("r+b") as file:
-        size = file.seek(0, os.SEEK_END)
-        file.seek(max(0, size - len(_PNG_END)))
-        before, after, replaced = _comment_form(file.read(), path.suffix.lower(), len(f"darkparse {kind} 12345678"))
-        file.seek(size - replaced)
-        file.write(before)
-        text = f"darkparse {kind} {_checksum(file, size - replaced + len(before), kind):08x}".encode()
-        if after == _PNG_END:
-            text += struct.pack(">I", zlib.crc32(before[4:] + text))
-        file.write(text + after)
+def remember(path: Path, kind: Kind, name: str) -> None:
+    """Record a finished file under the `name` that it is about to get."""
+    _append(_key(name, path.stat()), _checksum(_start_of(path, _SUMMED_BYTES), kind))
+
+
+def remember_unfinished(path: Path, kind: Kind) -> None:
+    """Record a video by its header, as neither `kill -9` nor a full disk leaves a chance to do so at the end."""
+    _append(_key(path.name), _checksum(_start_of(path, HEADER_BYTES), kind))
 
 
 def is_ours(path: StrPath, *kinds: Kind) -> bool:
-    """Whether a file is our own output of one of these kinds, as we left it."""
+    """Whether darkparse wrote this file as one of these kinds, and it has not been changed since."""
     try:
-        if not os.path.isfile(path):  # noqa: PTH113  (opening a pipe would wait)
-            return False
-        with open(path, "rb", buffering=0) as file:  # noqa: PTH123  (quicker, over millions of names)
-            start = file.seek(max(0, file.seek(0, os.SEEK_END) - _LONGEST_SEAL))
-            found = re.search(rb"darkparse ([a-z]+) ([0-9a-f]{8})(?:\s*|\s*-->\s*|\xff\xd9|.{16})\Z", file.read(), re.S)
-            if not found or found[1].decode() not in kinds:
-                return False
-            return int(found[2], 16) == _checksum(file, start + found.start(), found[1].decode())
+        name = os.path.basename(os.path.realpath(path) if os.path.islink(path) else path)  # noqa: PTH114, PTH119
+        lookups = {_key(name, os.stat(path)): _SUMMED_BYTES}  # noqa: PTH116  (quicker, over millions of names)
+        if "video" in kinds or "recording" in kinds:
+            lookups[_key(name)] = HEADER_BYTES
+        for key, length in lookups.items():
+            if key in (entries := _entries(key)) and os.path.isfile(path):  # noqa: PTH113  (opening a pipe would wait)
+                start = _start_of(path, length)
+                if any(key + _checksum(start, kind) in entries for kind in kinds):
+                    return True
     except (OSError, ValueError):
-        return False
+        pass
+    return False
 
 
-def _comment_form(end: bytes, suffix: str, length: int) -> tuple[bytes, bytes, int]:
-    """What goes before and after a comment of this length, and how many of the file's last bytes that replaces."""
-    if suffix in (".jpg", ".jpeg", ".jpe", ".jfif") and end.endswith(_JPEG_END):
-        return struct.pack(">2sH", b"\xff\xfe", length + 2), _JPEG_END, len(_JPEG_END)
-    if end == _PNG_END:
-        return struct.pack(">I12s", length + 8, b"tEXtComment\0"), _PNG_END, len(_PNG_END)
-    if suffix in (".mp4", ".m4v", ".mov"):
-        return struct.pack(">I4s", length + 8, b"free"), b"", 0
-    if suffix == ".mkv":
-        return bytes([0xEC, 0x80 | length]), b"", 0  # EBML's Void element
-    if suffix == ".avi":
-        return struct.pack("<4sI", b"JUNK", length), b"\n" * (length % 2), 0
-    if suffix in (".html", ".svg", ".xml"):
-        return b"<!-- ", b" -->\n", 0
-    line_end = b"" if end.endswith(b"\n") else b"\n"
-    return line_end + (b"% " if suffix in (".pdf", ".ps", ".eps") else b"# "), b"\n", 0
+def _key(name: str, status: os.stat_result | None = None) -> bytes:
+    size, modified = (status.st_size, status.st_mtime_ns) if status else (0, 0)
+    return struct.pack("<IQ", zlib.crc32(os.fsencode(f"{name}/{size}")), modified % 2**64)
 
 
-def _checksum(file: IO[bytes], length: int, kind: str) -> int:
-    """Of a file's first `length` bytes, or of a video's two ends, as it may be hours long. The file is left there."""
-    checksum = zlib.crc32(str(length).encode())
-    for start in (0, max(0, length - _PIECE_BYTES)) if kind == "video" else range(0, length, _PIECE_BYTES):
-        file.seek(start)
-        checksum = zlib.crc32(file.read(min(length - start, _PIECE_BYTES)), checksum)
-    return checksum
+def _checksum(content: bytes, kind: Kind) -> bytes:
+    return struct.pack("<I", zlib.crc32(content, zlib.crc32(kind.encode())))
+
+
+def _start_of(path: StrPath, length: int) -> bytes:
+    with open(path, "rb", buffering=0) as file:  # noqa: PTH123
+        return file.read(min(length, os.fstat(file.fileno()).st_size))
+
+
+def _shard_of(key: bytes) -> tuple[int, str]:
+    number = zlib.crc32(key) % _SHARDS
+    return number, f"{cache_folder()}/written/{number:03x}"
+
+
+def _entries(key: bytes) -> bytes:
+    number, shard = _shard_of(key)
+    saved = b""
+    with suppress(OSError):
+        saved = _start_of(shard, 2 * _SHARD_BYTES)
+    return saved + _unsaved.get(number, b"")
+
+
+def _append(key: bytes, checksum: bytes) -> None:
+    number, shard = _shard_of(key)
+    try:
+        if not os.path.exists(shard):  # noqa: PTH110
+            Path(shard).parent.mkdir(parents=True, exist_ok=True)
+        with open(shard, "a+b", buffering=0) as file:  # noqa: PTH123
+            file.write(key + checksum)
+            if file.tell() >= _SHARD_BYTES:
+                file.seek(-_SHARD_BYTES // 2, os.SEEK_END)
+                newer = file.read()
+                file.truncate(0)
+                file.write(newer)
+    except OSError:
+        _unsaved[number] = _unsaved.get(number, b"")[-_SHARD_BYTES // 2 :] + key + checksum

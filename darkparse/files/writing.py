@@ -1,4 +1,4 @@
-"""Writing files so that an earlier one stays until its successor is whole."""
+"""Writing files so that an earlier one stays until the new one is whole, and no two jobs write the same."""
 
 import os
 import shutil
@@ -7,28 +7,26 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO
 
 from darkparse.errors import OutputError, logger
-from darkparse.files.locking import lock
 from darkparse.files.paths import StrPath, user_path
-from darkparse.files.record import Kind, seal
+from darkparse.files.record import Kind, remember
 
 
 @contextmanager
 def atomic_path(path: StrPath, kind: Kind | None = None, *, durable: bool = False) -> Iterator[Path]:
-    """A temporary path with the same suffix, which becomes `path` only if the block ends without an error.
+    """A temporary file with the same suffix, which becomes `path` only if the block ends without an error.
 
-    With a `kind`, the file is sealed as ours. A `durable` one reaches the disk before it replaces the last.
+    With a `kind`, the file is recorded as ours. A `durable` one reaches the disk before it replaces the last.
     """
     with _target(path) as target:
         temporary = target.with_name(f".{uuid.uuid4().hex[:12]}.part{target.suffix}")
         try:
             if target.exists():
-                _create_like(target, temporary).close()
+                _create_like(target, temporary)
             yield temporary
             if kind:
-                seal(temporary, kind)
+                remember(temporary, kind, target.name)
             replace_file(target, temporary, durable)
         finally:
             temporary.unlink(missing_ok=True)
@@ -41,75 +39,58 @@ def write_whole(path: StrPath, content: bytes | memoryview, kind: Kind | None = 
 
 @contextmanager
 def growing_path(path: StrPath, kind: Kind) -> Iterator[Path]:
-    """Like `atomic_path`, for a file that is of use before it is whole, such as a video. Open it without replacing it.
+    """Like `atomic_path`, for a file that is of use before it is whole, such as a video.
 
-    Where there is no earlier file to keep, it has its name from the start, and stays however the block ends.
+    Where there is no earlier file to keep, it is written under its own name, and stays however the block ends.
     """
-    with _target(path) as target:
-        temporary = unfinished_path(target)
-        if temporary.exists():  # left by a killed job, or in use by a running one
-            with temporary.open("ab") as earlier:
-                lock(earlier, path)
-            if is_unfinished(target):
-                seal(target, kind)  # so that it is still known as ours if this job fails too
-            temporary.unlink()
-        is_first, is_whole = not target.exists(), False
-        file = _create_like(target, temporary)
-        try:
-            with file:
-                lock(file, path)
-                if is_first:
-                    with suppress(OSError):  # a disk without hard links shows the file at the end
-                        os.link(temporary, target)
-                yield temporary
-            is_whole = True
-        finally:
+    with _target(path) as target, locked(path):
+        temporary = temporary_path(target)
+        temporary.unlink(missing_ok=True)  # left by a killed job
+        if not target.exists():
             try:
-                if temporary.stat().st_size and (is_whole or is_first):
-                    _finish_growing(target, temporary, kind)
-                elif is_first:
-                    target.unlink(missing_ok=True)
-                else:
-                    logger.info("%s stays as it was, because its successor was not finished.", path)
+                yield target
             finally:
-                temporary.unlink(missing_ok=True)
-
-
-def is_unfinished(path: Path) -> bool:
-    """Whether `growing_path` is writing this file, or was when its process was killed."""
-    temporary = unfinished_path(path.resolve())
-    return temporary.exists() and temporary.samefile(path)
+                if target.exists() and target.stat().st_size:
+                    remember(target, kind, target.name)
+                else:
+                    target.unlink(missing_ok=True)
+            return
+        try:
+            _create_like(target, temporary)
+            yield temporary
+            if temporary.stat().st_size:
+                remember(temporary, kind, target.name)
+                replace_file(target, temporary, durable=False)
+        finally:
+            if temporary.exists():
+                temporary.unlink()
+                logger.info("%s stays as it was, because the new one was not finished.", path)
 
 
 @contextmanager
-def _target(path: StrPath) -> Iterator[Path]:
-    """The file that a path leads to, in a folder that exists. Failures in the block are explained."""
+def locked(path: StrPath) -> Iterator[None]:
+    """Keep other jobs from writing a file. The lock lies beside it, so that other machines see it too."""
+    from filelock import FileLock, Timeout  # most commands need no lock
+
     target = Path(os.path.realpath(user_path(path)))
+    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False, thread_local=False)
     try:
-        if target.exists() and not target.is_file():
-            raise OutputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        yield target
-    except OSError as cause:
-        raise OutputError(f"Cannot write {path}: {cause.strerror or cause}.") from None
+        lock.acquire()
+    except Timeout:
+        raise OutputError(f"Another job is writing {path}. Wait for it to end, or choose another path.") from None
+    except (OSError, NotImplementedError):  # the folder is read-only, or its disk has no locks
+        pass
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows deletes it on release
+            Path(lock.lock_file).unlink()
+        lock.release()
 
 
-def unfinished_path(target: Path) -> Path:
-    """Where a file's successor grows."""
+def temporary_path(target: Path) -> Path:
+    """Where the file that is to replace `target` grows, so that the next run finds it."""
     return target.with_name(f".{target.stem}.part{target.suffix}")
-
-
-def _finish_growing(target: Path, temporary: Path, kind: Kind) -> None:
-    with suppress(OSError):  # on a full disk, the file is worth more than its seal
-        seal(temporary, kind)
-    if not is_unfinished(target):
-        replace_file(target, temporary, durable=False)
-
-
-def _create_like(target: Path, temporary: Path) -> IO[bytes]:
-    """The successor of a private file is private from its first byte."""
-    mode = stat.S_IMODE(target.stat().st_mode) | 0o600 if target.exists() else 0o666
-    return open(temporary, "xb", opener=lambda name, flags: os.open(name, flags, mode))
 
 
 def replace_file(target: Path, temporary: Path, durable: bool) -> None:
@@ -127,3 +108,21 @@ def replace_file(target: Path, temporary: Path, durable: bool) -> None:
                 os.fsync(folder)
             finally:
                 os.close(folder)
+
+
+@contextmanager
+def _target(path: StrPath) -> Iterator[Path]:
+    """The file that a path leads to, in a folder that exists. Failures in the block are explained."""
+    target = Path(os.path.realpath(user_path(path)))
+    try:
+        if target.exists() and not target.is_file():
+            raise OutputError(f"Cannot write {path}: it is a folder or a device. Give a file name.")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        yield target
+    except OSError as cause:
+        raise OutputError(f"Cannot write {path}: {cause.strerror or cause}.") from None
+
+
+def _create_like(target: Path, temporary: Path) -> None:
+    """What replaces a private file is private from its first byte."""
+    temporary.touch(stat.S_IMODE(target.stat().st_mode) | 0o600, exist_ok=False)

@@ -12,6 +12,7 @@ from darkparse.detection.criteria import Criteria
 from darkparse.errors import SourceError
 from darkparse.files.guard import OutputGuard
 from darkparse.files.paths import StrPath, expanded, user_path
+from darkparse.files.record import is_ours
 from darkparse.jobs.earlier_results import ResultLine
 from darkparse.jobs.job_record import JobRecord, settings_of
 from darkparse.jobs.options import JobOptions
@@ -24,7 +25,7 @@ from darkparse.outputs.crops import Crops, EarlierCrops
 from darkparse.outputs.format_choice import FOLDER_FORMATS
 from darkparse.outputs.frame import Frame
 from darkparse.outputs.images import Annotated
-from darkparse.outputs.places import OutputNames, mark_new_folder, refuse_sharing
+from darkparse.outputs.places import OutputNames, outside_of, refuse_sharing
 from darkparse.outputs.results import ResultsFile, ResultsWriter, is_device
 from darkparse.sources.listing import Input
 
@@ -44,8 +45,10 @@ class Destinations:
         is_one_image: bool,
         stack: ExitStack,
     ) -> None:
+        self._guard = OutputGuard(_files_read(job, inputs, model), job.overwrite)
+        for output in filter(None, (job.output, job.crops)):
+            inputs = outside_of(user_path(output), inputs)
         self._job, self._inputs, self._stack = job, inputs, stack
-        self._guard = OutputGuard(self._files_read(model), job.overwrite)
         self._names = OutputNames.of(inputs)
         annotated = Annotated.at(expanded(job.output), inputs, self._names) if job.output else None
         crops = Crops(user_path(job.crops), self._names) if job.crops else None
@@ -91,8 +94,6 @@ class Destinations:
             self._stack.enter_context(closing(self._journal)).begin()
         if self._writer:
             self._stack.callback(self._close_writer)
-        for folder in filter(None, [self._folder, self.task.crops.folder if self.task.crops else None]):
-            mark_new_folder(folder, self._inputs)
 
     def write(self, frame: Frame) -> None:
         if self._last and frame.origin is not self._last.origin:
@@ -173,7 +174,10 @@ class Destinations:
                 self.task = replace(self.task, last_ids=self._journal.last_ids)
         return results
 
-    def _files_read(self, model: JobModel) -> Iterator[StrPath | None]:
-        yield from ("/dev/stdin" if source == "-" else str(source) for source in self._job.given_sources)
-        yield from (self._job.coco_ids, *model.files.paths)
-        yield from (origin.location for origin in self._inputs if origin.is_file)
+
+def _files_read(job: JobOptions, inputs: Sequence[Input], model: JobModel) -> Iterator[StrPath | None]:
+    yield from ("/dev/stdin" if source == "-" else str(source) for source in job.given_sources)
+    yield from (job.coco_ids, *model.files.paths)
+    for origin in inputs:
+        if origin.is_file and not (origin.root and job.format in FOLDER_FORMATS and is_ours(origin.location, "frame")):
+            yield origin.location

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Self
 
 from darkparse.errors import logger
-from darkparse.files.writing import replace_file, unfinished_path
+from darkparse.files.writing import replace_file, temporary_path
 from darkparse.jobs.job_record import JobRecord
 from darkparse.outputs.results import ResultsFile
 
@@ -20,7 +20,7 @@ class Successor:
 
     def __init__(self, earlier: ResultsFile) -> None:
         self._earlier, self._target = earlier, Path(os.path.realpath(earlier.path))
-        self.results = ResultsFile(unfinished_path(self._target))
+        self.results = ResultsFile(temporary_path(self._target))
         self._record_path = JobRecord.path_for(self.results.path)
         self._is_open = self._is_begun = self.is_whole = False
 

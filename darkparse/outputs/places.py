@@ -5,12 +5,13 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from darkparse.errors import OutputError
+from darkparse.errors import OutputError, warn
 from darkparse.files.paths import StrPath
+from darkparse.messages import counted
 from darkparse.sources.listing import Input
-from darkparse.sources.searching import OUTPUT_MARK
 
 
 @dataclass(frozen=True)
@@ -56,10 +57,19 @@ def refuse_sharing(outputs: Iterable[tuple[Path, str]]) -> None:
             raise OutputError(f"{other} and {owner} would both be written to {path}. Rename one, or run them apart.")
 
 
-def mark_new_folder(folder: Path, inputs: Sequence[Input]) -> None:
-    """A folder that is made inside a searched one gets a mark, so that the next run does not take it for input."""
-    roots = {origin.root for origin in inputs if origin.root}
-    is_new = not folder.exists() or not any(folder.iterdir())
-    if is_new and any(folder.resolve().is_relative_to(Path(root).resolve()) for root in roots):
-        folder.mkdir(parents=True, exist_ok=True)
-        (folder / OUTPUT_MARK).write_text("darkparse skips this folder when it searches the one around it.\n")
+def outside_of(folder: Path, inputs: Sequence[Input]) -> Sequence[Input]:
+    """Without what a search found in an output folder below the searched one, such as the copies of another machine."""
+    if not folder.is_dir():
+        return inputs
+    real = folder.resolve()
+
+    @cache
+    def is_inside(root: str, parent: str) -> bool:
+        return Path(root).resolve() in real.parents and Path(parent).resolve().is_relative_to(real)
+
+    outside = [one for one in inputs if not (one.root and is_inside(one.root, os.path.dirname(one.location)))]  # noqa: PTH120
+    if not outside:
+        return inputs
+    if inside := len(inputs) - len(outside):
+        warn(f"Passed over {counted(inside, 'file')} in {folder}, as the output goes there.")
+    return outside

@@ -4,39 +4,27 @@ import glob
 import os
 import re
 from collections.abc import Iterable, Iterator
-from functools import cache
 from itertools import takewhile
 from pathlib import Path
 
 from darkparse.errors import logger, warn
 from darkparse.files.record import is_ours
 from darkparse.messages import counted, listed
-from darkparse.sources.suffixes import MEDIA_SUFFIXES, UNREAD_SUFFIXES, suffix_of
-
-OUTPUT_MARK = ".darkparse-output"
-"""A folder that holds this file is left out when the folder around it is searched."""
+from darkparse.sources.suffixes import MEDIA_SUFFIXES, UNREAD_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 
 _SYSTEM_FOLDERS = ("lost+found", "System Volume Information")
 _NOTICED_SUFFIXES = MEDIA_SUFFIXES | UNREAD_SUFFIXES
 
 
 def files_in(folder: str, *, everything: bool = False) -> list[str]:
-    """At any depth, in natural order. What darkparse drew is left out, unless it is to be `everything`."""
-    return _sifted(_walk(folder, everything=everything), folder, everything)
+    """At any depth, in natural order. darkparse's own outputs are left out, unless it is to be `everything`."""
+    return _sifted(_walk(folder), folder, everything)
 
 
 def files_matching(pattern: str) -> list[str]:
-    root = pattern_root(pattern)
-
-    @cache
-    def is_marked(folder: str) -> bool:
-        path = Path(folder)
-        return root in path.parents and (os.path.lexists(path / OUTPUT_MARK) or is_marked(str(path.parent)))
-
     matches = sorted(glob.glob(pattern, recursive=True), key=natural_order)  # noqa: PTH207  (may be absolute)
     paths = (path for match in matches for path in (_walk(match) if os.path.isdir(match) else [match]))  # noqa: PTH112
-    noticed = [path for path in dict.fromkeys(paths) if suffix_of(path) in _NOTICED_SUFFIXES]
-    return _sifted([path for path in noticed if not is_marked(os.path.dirname(path))] or noticed, pattern)  # noqa: PTH120
+    return _sifted((path for path in dict.fromkeys(paths) if suffix_of(path) in _NOTICED_SUFFIXES), pattern)
 
 
 def pattern_root(pattern: str) -> Path:
@@ -50,7 +38,7 @@ def natural_order(path: str) -> tuple[list[list[str | int]], str]:
     return [[int(piece) if at % 2 else piece for at, piece in enumerate(part)] for part in pieces], path
 
 
-def _walk(folder: str, above: tuple[str, ...] = (), everything: bool = False) -> Iterator[str]:
+def _walk(folder: str, above: tuple[str, ...] = ()) -> Iterator[str]:
     """Links are followed, but not in circles. Hidden entries, such as macOS's `._a.jpg`, are not images."""
     if (real := os.path.realpath(folder)) in above:
         return
@@ -61,18 +49,22 @@ def _walk(folder: str, above: tuple[str, ...] = (), everything: bool = False) ->
         if os.path.basename(folder) not in _SYSTEM_FOLDERS:  # noqa: PTH119
             yield folder  # reading it fails in its turn, and is reported like any unreadable file
         return
-    if above and OUTPUT_MARK in found and not everything:
-        return
     for name in sorted((name for name in found if not name.startswith(".")), key=natural_order):
         path = os.path.join(folder, name)  # noqa: PTH118
         if found[name]:
-            yield from _walk(path, (*above, real), everything)
+            yield from _walk(path, (*above, real))
         elif suffix_of(name) in _NOTICED_SUFFIXES:
             yield path
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
     return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()  # noqa: PTH112  (a link may loop)
+
+
+def _is_output(path: str) -> bool:
+    if suffix_of(path) in VIDEO_SUFFIXES:
+        return is_ours(path, "video", "recording")
+    return path.endswith(".detections.jpg") or is_ours(path, "image", "crop", "plot")
 
 
 def _sifted(paths: Iterable[str], source: str, everything: bool = False) -> list[str]:
@@ -83,7 +75,7 @@ def _sifted(paths: Iterable[str], source: str, everything: bool = False) -> list
     for path in paths:
         if suffix_of(path) in UNREAD_SUFFIXES:
             unread.append(path)
-        elif not everything and (path.endswith(".detections.jpg") or is_ours(path, "image", "video", "plot")):
+        elif not everything and _is_output(path):
             ours.append(path)
         else:
             wanted.append(path)
@@ -92,5 +84,5 @@ def _sifted(paths: Iterable[str], source: str, everything: bool = False) -> list
         files = counted(len(unread), "file")
         warn(f"{source}: passed over {files} of a kind that is not read ({kinds}). Convert to JPEG or MP4.")
     if ours and wanted:
-        logger.info("%s: passed over %s that darkparse drew, such as %s.", source, counted(len(ours), "file"), ours[0])
+        logger.info("%s: passed over %s that darkparse made, such as %s.", source, counted(len(ours), "file"), ours[0])
     return wanted or ours

@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from darkparse.errors import OutputError
-from darkparse.files.guard import OutputGuard
 from darkparse.files.record import is_ours
 from darkparse.files.writing import atomic_path, growing_path
 
@@ -27,7 +26,7 @@ def test_a_replaced_file_keeps_its_mode(tmp_path, write, mode):
     with write(path, "cfg") as temporary:
         temporary.write_text("new")
         assert not temporary.stat().st_mode & 0o077 & ~mode
-    assert path.read_text().startswith("new\n") and stat.S_IMODE(path.stat().st_mode) == mode
+    assert path.read_text() == "new" and stat.S_IMODE(path.stat().st_mode) == mode
 
 
 def test_a_durable_file_reaches_the_disk_before_it_replaces_the_last(tmp_path, monkeypatch):
@@ -55,19 +54,9 @@ def test_a_growing_file_that_is_cut_short_stays_only_where_there_was_none(tmp_pa
     with pytest.raises(KeyboardInterrupt), growing_path(path, "video") as temporary:
         temporary.write_text("new")
         assert path.read_text() == (earlier or "new")
-        if not earlier:
-            OutputGuard([]).check(path, "video")  # as after kill -9
         raise KeyboardInterrupt
     assert list(tmp_path.iterdir()) == [path]
-    assert path.read_bytes()[:3].decode() == (earlier or "new") and is_ours(path, "video") != bool(earlier)
-
-
-def test_what_a_killed_job_left_stays_ours_when_the_next_one_fails(tmp_path):
-    (path := tmp_path / "a.mp4").write_text("half")
-    (tmp_path / ".a.part.mp4").hardlink_to(path)
-    with pytest.raises(KeyboardInterrupt), growing_path(path, "video"):
-        raise KeyboardInterrupt
-    assert list(tmp_path.iterdir()) == [path] and is_ours(path, "video")
+    assert path.read_text() == (earlier or "new") and is_ours(path, "video") != bool(earlier)
 
 
 def test_two_jobs_cannot_grow_one_file(tmp_path):

@@ -66,7 +66,7 @@ def test_odd_sides_are_made_even(annotate):
 @pytest.mark.parametrize("missing", [20, 5000])
 def test_a_full_disk_leaves_a_file_that_plays(here, cli, annotate, missing):
     resource = pytest.importorskip("resource")
-    size = (here / annotate(write_clip("in.mp4", count=100), "whole.mp4")).stat().st_size - 40  # without its seal
+    size = (here / annotate(write_clip("in.mp4", count=100), "whole.mp4")).stat().st_size
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
     resource.setrlimit(resource.RLIMIT_FSIZE, (size - missing, limits[1]))
     try:

@@ -31,14 +31,11 @@ def test_a_folder_in_natural_order_without_what_is_no_image(here):
         "in/.trash/x.jpg",
         "in/a2.txt",
         "in/Thumbs.db",
-        "in/out/a.jpg",
-        "in/out/.darkparse-output",
     )
     if os.name != "nt":
         (here / "in/b2/loop").symlink_to(here / "in")
     assert found("in") == wanted
     assert [origin.kind for origin in inputs_of("in")][2:4] == ["image", "video"]
-    assert found("in/out") == ["in/out/a.jpg"]
 
 
 @given(st.lists(st.integers(0, 10**12), unique=True), st.text("ab_ .\u00b2", max_size=3))
