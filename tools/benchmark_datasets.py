@@ -10,7 +10,7 @@ import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from darkparse.datasets.kmeans import cluster, mean_iou
+from darkparse.datasets.anchors import cluster, mean_iou
 from darkparse.datasets.labels import Labels
 from darkparse.datasets.scoring import score
 from darkparse.detection.results import Detections

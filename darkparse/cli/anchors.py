@@ -31,7 +31,7 @@ def command(
 ) -> None:
     """Find the anchors that fit a dataset's boxes.
 
-    DATASET is a folder, a .data file, a list of images, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
+    DATASET is a folder, a .data file, a list of images, a YAML, or a COCO, CVAT or TensorFlow annotation file.
 
     \b
     Example:

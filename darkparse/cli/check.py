@@ -25,7 +25,7 @@ _SHOWN = 10  # of each kind
 def command(dataset: str, cfg: str | None, size: tuple[int, int] | None, show_all: bool, form: str) -> None:
     """Find every fault in a dataset, and count its classes.
 
-    DATASET is a folder, a .data file, a list of images, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
+    DATASET is a folder, a .data file, a list of images, a YAML, or a COCO, CVAT or TensorFlow annotation file.
     The exit status is 1 if there is a fault.
 
     \b
@@ -60,7 +60,7 @@ def _print_faults(findings: Findings, most: int | None) -> None:
     for kind, count in findings.counts.items():
         faults = [fault for fault in findings.faults if fault.kind == kind][:most]
         click.secho(f"\n{kind.heading}: {count:,}", bold=True)
-        lines = [f"{fault.place}: {fault.problem}" for fault in faults]
+        lines = [fault.summary for fault in faults]
         lines += [f"... and {count - len(faults):,} more{'; --all lists them' * bool(most)}"] * (count > len(faults))
         lines += dict.fromkeys(fault.remedy for fault in faults if fault.remedy)
         click.echo("\n".join(f"  {printable(line)}" for line in lines))

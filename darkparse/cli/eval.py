@@ -62,7 +62,7 @@ def command(
 ) -> None:
     """Measure a model's accuracy on labelled images.
 
-    DATASET is a folder, a .data file, a list of images, a YAML, or a file of labels from COCO, CVAT or TensorFlow.
+    DATASET is a folder, a .data file, a list of images, a YAML, or a COCO, CVAT or TensorFlow annotation file.
 
     \b
     Example:
@@ -77,7 +77,7 @@ def command(
         say("--iou is the limit of NMS. The overlap that a hit needs, Darknet's -iou_thresh, is --match-iou.")
     source = read_dataset(dataset)
     first, *others = dict.fromkeys(size for group in sizes for size in group) or [None]
-    model = options.load_announced(size=first, **choices).as_exported()
+    model = options.load_announced(size=first, **choices)
     for size in others:
         model.network.resized(size)  # a size that cannot work is refused before any is run
     if plot and not model.network.heads:
@@ -126,12 +126,12 @@ def _print_scores(scores: Scores, is_best: bool) -> None:
     rule = f", from {scores.points} points," if scores.points else ""
     click.echo(f"\n{map_name(scores)}{rule} is {scores.map50:.2%} on {counted(scores.images, 'image')}.")
     if absent := [one for one in scores.classes if not one.labels]:
-        alarms = sum(one.fp for one in absent)
+        false_positives = sum(one.fp for one in absent)
         click.echo(
             f"As in Darknet, each class without labels counts as 0 ({len(absent):,} of {len(scores.classes):,}). "
             f"Over the others it is {scores.map50_labelled:.2%}."
-            + f" The classes without labels have {alarms:,} of the FP."
-            * bool(alarms)
+            + f" The classes without labels have {false_positives:,} of the FP."
+            * bool(false_positives)
         )
     which = "the threshold with the best F1:" if is_best else "the threshold"
     click.echo(f"The columns from precision to IoU are at {which} --conf {scores.threshold}")

@@ -1,1 +1,1 @@
-"""Labelled images: reading them in every common form, scoring a model on them, and clustering their boxes."""
+"""Labelled images: reading every common label format, checking it, clustering its boxes and scoring against it."""

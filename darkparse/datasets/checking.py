@@ -13,16 +13,15 @@ from darkparse.darknet.name_matching import LEFT_OUT, numbering
 from darkparse.darknet.names import are_numbered, numbered
 from darkparse.darknet.network import Network
 from darkparse.darknet.sizes import Size
-from darkparse.datasets.assembling import Reading
+from darkparse.datasets.anchors import check_fit, network_of
 from darkparse.datasets.classes import renumber
-from darkparse.datasets.contents import WHOLE, Split
-from darkparse.datasets.duplicates import repeats
 from darkparse.datasets.faults import Fault, FaultKind, Faults, Place
-from darkparse.datasets.fit import check_fit, network_of
+from darkparse.datasets.images import Checksums, duplicates
 from darkparse.datasets.label_files import without_image
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, read_dataset
-from darkparse.errors import logger
+from darkparse.datasets.splits import WHOLE, Split
+from darkparse.errors import DarkparseError, logger
 from darkparse.files.paths import StrPath
 from darkparse.messages import counted
 
@@ -79,11 +78,13 @@ def check_dataset(
     network = None if cfg is None else network_of(cfg).resized(size)
     faults = Faults()
     found: dict[str, Labels | Classified] = {}
-    for name in dataset.contents.splits:
-        with faults.catching(FaultKind.UNREADABLE_SPLIT, dataset.source):
+    for name in dataset.layout.splits:
+        try:
             found[name] = _check_split(dataset, "train" if name == WHOLE else name, network, faults)  # type: ignore[arg-type]
+        except DarkparseError as error:
+            faults.add_error(FaultKind.UNREADABLE_SPLIT, dataset.source, error)
     images = {name: labels.images for name, labels in found.items()}
-    _check_repeats(images, faults)
+    _check_duplicate_images(images, dataset.checksums, faults)
     for path in without_image([path for one in found.values() if isinstance(one, Labels) for path in one.images]):
         faults.add(FaultKind.LABELS_WITHOUT_PICTURE, Place(path), "no image has this name", "Restore or rename it.")
     classes = _class_counts(found)
@@ -101,36 +102,34 @@ def _check_split(dataset: Dataset, split: Split, network: Network | None, faults
     if not is_labelled:
         logger.info("If these images are for a classifier, give its --cfg.")
     stopping = faults.stopping
-    reading = dataset.read_boxes(split, None, faults, decode=True, boxless=bool(network and network.tree))
-    labels = reading.labels
+    labels = dataset.read_boxes(split, None, faults, decode=True, boxless=bool(network and network.tree))
     if not len(labels.box) and faults.stopping == stopping:  # else a fault is why
         place = Place(labels.images[0].parent)
         faults.add(FaultKind.NO_LABELS, place, "no image here has a box", "Check the label files.")
-    _check_twin_boxes(reading, faults)
+    _check_duplicate_boxes(labels, faults)
     if not network:
         return labels
-    check_fit(labels, network, reading.place, faults, reading.sizes)
+    check_fit(labels, network, faults)
     if not are_numbered(labels.names):
         return labels
-    class_id, names = renumber(labels.class_id, None, numbered(network.classes), reading.place, faults)
+    class_id, names = renumber(labels.class_id, None, numbered(network.classes), labels.place, faults)
     return replace(labels, class_id=class_id, names=names)
 
 
-def _check_twin_boxes(reading: Reading, faults: Faults) -> None:
-    labels = reading.labels
+def _check_duplicate_boxes(labels: Labels, faults: Faults) -> None:
     columns = labels.image_id, labels.class_id, *labels.box.T
     order, twin = np.lexsort(columns), np.zeros(len(labels.box), bool)
     twin[order[1:]] = np.all([np.diff(column[order]) == 0 for column in columns], 0)
     problem = "this box is in the image's labels already"
     faults.add_rows(
-        FaultKind.DUPLICATE_BOX, twin, reading.place, problem, "Remove it: one of the two is always a miss."
+        FaultKind.DUPLICATE_BOX, twin, labels.place, problem, "Remove it: one of the two is always a false negative."
     )
 
 
-def _check_repeats(images: dict[str, tuple[Path, ...]], faults: Faults) -> None:
+def _check_duplicate_images(images: dict[str, tuple[Path, ...]], checksums: Checksums, faults: Faults) -> None:
     paths, splits = [path for paths in images.values() for path in paths], list(images)
     ends = list(accumulate(map(len, images.values())))
-    for later, earlier in repeats(paths):
+    for later, earlier in duplicates(paths, checksums):
         own, other = (splits[bisect_right(ends, number)] for number in (later, earlier))
         is_same = paths[later] == paths[earlier]
         if own == other:

@@ -1,7 +1,9 @@
-"""From a dataset's classes to a model's."""
+"""A dataset's classes: their list, their numbers in a model, and the class in the path of a classifier's image."""
 
 import difflib
+import re
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,13 +12,14 @@ import numpy as np
 from darkparse.darknet.cfg import shorten
 from darkparse.darknet.name_matching import CLASS_LIST_FILES, LEFT_OUT, numbering
 from darkparse.darknet.names import are_numbered, numbered, read_names
-from darkparse.datasets.faults import FaultKind, Faults, Place
-from darkparse.datasets.labels import Indices
+from darkparse.datasets.faults import FaultError, FaultKind, Faults, Place
+from darkparse.datasets.images import Image
+from darkparse.datasets.labels import Classified, Indices
 from darkparse.errors import DatasetError, logger, warn
 from darkparse.messages import listed
 
 MAX_CLASSES = 100_000
-NAMES_SHOWN = 8
+_NAMES_SHOWN = 8
 
 
 class ClassList(NamedTuple):
@@ -78,7 +81,7 @@ def renumber(
             problem, is_mistake = f"the model has no class '{shorten(own.names[number])}'", True
             faults.add(FaultKind.UNKNOWN_CLASS, place(row), problem, remedy)
     if lacking.any() and not is_mistake:
-        names = listed([own.names[number] for number in numbers], NAMES_SHOWN)
+        names = listed([own.names[number] for number in numbers], _NAMES_SHOWN)
         warn(f"{int(lacking.sum()):,} labels are left out, because the model lacks their classes: {names}.")
     return renumbered, tuple(wanted)
 
@@ -86,7 +89,7 @@ def renumber(
 def _require_same_order(own: ClassList, count: int) -> None:
     if len(own.names) != count or not (own.ordered or count == 1):
         raise DatasetError(
-            f"{own.source} names {len(own.names):,} classes ({listed(own.names, NAMES_SHOWN)}), "
+            f"{own.source} names {len(own.names):,} classes ({listed(own.names, _NAMES_SHOWN)}), "
             f"but the model's {count:,} are only numbered, so they cannot be paired. Give its names with --names."
         )
 
@@ -94,7 +97,7 @@ def _require_same_order(own: ClassList, count: int) -> None:
 def _likely_mistake(number: int, own: ClassList, wanted: Sequence[str], table: Indices) -> str | None:
     """Advice, if an unknown class looks like one of the model's under another name and not like a further one."""
     if (table == LEFT_OUT).all():
-        names = listed(wanted, NAMES_SHOWN)
+        names = listed(wanted, _NAMES_SHOWN)
         return f"Its classes are {names}. Check the model and the dataset, or rename them with --names."
     claimed = set(table.tolist()) if own.ordered else set()
     free = [name for at, name in enumerate(wanted) if at not in claimed]
@@ -102,3 +105,40 @@ def _likely_mistake(number: int, own: ClassList, wanted: Sequence[str], table: I
     if not close and own.ordered and len(own.names) == len(wanted) and number not in claimed:
         close = [wanted[number]]
     return f"If that is its '{close[0]}', spell the two alike, in the dataset or with --names." if close else None
+
+
+def classes_from_paths(
+    images: Sequence[Image], own: ClassList | None, wanted: Sequence[str] | None, faults: Faults
+) -> Classified:
+    """An image's class is its folder's name, or else the one class name in its file name."""
+    folders = [image.path.absolute().parent.name for image in images]
+    if own is None and (wanted is None or len(set(folders)) > 1):
+        if len(set(folders)) == 1:
+            raise FaultError(images[0].place, "all images are in one folder", "Give each class its own.")
+        own = ClassList(tuple(sorted(set(folders))), str(images[0].path.absolute().parent.parent), ordered=False)
+    if own and own.tags and own.tags == tuple(wanted or ()):
+        own = own._replace(names=own.tags)
+    tags = (own.tags or own.names) if own else tuple(wanted or ())
+    number_of = cache(numbering(tags))
+    numbers = []
+    for image, folder in zip(images, folders, strict=True):
+        found = [number_of(folder)] if number_of(folder) != LEFT_OUT else _named_in(image.path, tags, number_of)
+        if len(found) != 1 and image.exists:
+            named = f"several classes ({listed([tags[at] for at in found], _NAMES_SHOWN)})" if found else "no class"
+            remedy = "Put it in a folder named after its class."
+            faults.add(FaultKind.UNKNOWN_CLASS, image.place, f"this image's path names {named}", remedy)
+        numbers.append(found[0] if len(found) == 1 else LEFT_OUT)
+    class_id, names = renumber(np.array(numbers, np.int64), own, wanted, lambda row: images[row].place, faults)
+    kept = np.flatnonzero(class_id != LEFT_OUT)
+    return Classified(tuple(images[row].path for row in kept.tolist()), names, class_id[kept])
+
+
+def _named_in(path: Path, names: Sequence[str], number_of: Callable[[str], int]) -> list[int]:
+    """Whole words go first. Darknet takes any part of the path, so that `cat` also claims `cattle`."""
+    words = {*re.split(r"[\W_]+", path.stem), *re.findall(r"\d+|[^\W\d_]+", path.stem)}
+    if found := sorted({number_of(word) for word in words} - {LEFT_OUT}):
+        inside = [at for at, name in enumerate(names) if name in path.stem and names[found[0]] in name]
+        return [max(inside, key=lambda at: len(names[at]))] if len(found) == 1 and inside else found
+    parts = [at for at, name in enumerate(names) if name in path.stem and not name.isdecimal()]
+    parts = [at for at in parts if not any(names[at] in names[other] for other in parts if other != at)]
+    return parts or [number for part in path.parts[-2::-1] if (number := number_of(part)) != LEFT_OUT][:1]

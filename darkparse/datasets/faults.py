@@ -1,9 +1,7 @@
 """What is wrong with a dataset. Readers go on after a fault, so that one run finds them all."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from enum import Enum
 from itertools import zip_longest
 from pathlib import Path
@@ -20,7 +18,10 @@ _NAMED_IN_AN_ERROR = 4
 
 
 class FaultKind(Enum):
-    """A heading, and whether the fault stops `eval`, `anchors`, `new` and `train`."""
+    """A heading, and whether the fault stops `eval`, `anchors`, `new` and `train`.
+
+    The names are keys in the JSON of `check`, so they stay as they are.
+    """
 
     UNREADABLE_SPLIT = "Splits that cannot be read", True
     MISSING_PICTURE = "Missing images", True
@@ -28,8 +29,8 @@ class FaultKind(Enum):
     UNREADABLE_LABELS = "Label files that cannot be read", True
     NO_LABELS = "Splits without labels", True
     BAD_ROW = "Labels that cannot be read", True
-    WRONG_UNIT = "Boxes in the wrong unit or form", True
-    BAD_BOX = "Boxes that cannot be meant", True
+    WRONG_UNIT = "Boxes in the wrong unit or format", True
+    BAD_BOX = "Invalid boxes", True
     UNKNOWN_CLASS = "Unknown classes", True
     WRONG_SIZE = "Sizes that disagree with the image", True
     TWO_LABEL_FILES = "Images with two label files that differ", True
@@ -62,27 +63,37 @@ class Place(NamedTuple):
 
 
 class Fault(NamedTuple):
+    """A `quoted` problem is a whole error from outside this package, which names the file and the remedy itself."""
+
     kind: FaultKind
     place: Place
     problem: str
     remedy: str = ""
+    quoted: bool = False
+
+    @property
+    def summary(self) -> str:
+        """The place and the problem."""
+        return self.problem if self.quoted else f"{self.place}: {self.problem}"
 
     @property
     def message(self) -> str:
+        """All but the file and the line."""
         return f"{self.place.entry}{': ' * bool(self.place.entry)}{self.problem}. {self.remedy}".rstrip()
 
     def __str__(self) -> str:
-        return f"{self.place._replace(entry='')}: {self.message}"
+        return f"{self.summary}. {self.remedy}".rstrip()
 
 
 class FaultError(DatasetError):
-    """A fault after which the rest of its file cannot be read."""
+    """A fault after which the rest of a file or split cannot be read."""
 
     def __init__(self, place: Place, problem: str, remedy: str) -> None:
         super().__init__(place, problem, remedy)
+        self.place, self.problem, self.remedy = place, problem, remedy
 
     def __str__(self) -> str:
-        return str(Fault(FaultKind.UNREADABLE_LABELS, *self.args))
+        return f"{self.place}: {self.problem}. {self.remedy}"
 
 
 class Faults:
@@ -92,9 +103,9 @@ class Faults:
         self.counts: Counter[FaultKind] = Counter()
         self._listed: dict[FaultKind, dict[Fault, None]] = defaultdict(dict)
 
-    def add(self, kind: FaultKind, place: Place, problem: str, remedy: str = "") -> None:
+    def add(self, kind: FaultKind, place: Place, problem: str, remedy: str = "", quoted: bool = False) -> None:
         """A fault that is met again, as in an image that two splits share, counts once."""
-        fault, listed = Fault(kind, place, problem, remedy), self._listed[kind]
+        fault, listed = Fault(kind, place, problem, remedy, quoted), self._listed[kind]
         if fault not in listed:
             self.counts[kind] += 1
             if len(listed) < MAX_LISTED:
@@ -117,26 +128,15 @@ class Faults:
     def add_error(self, kind: FaultKind, file: Path, error: DarkparseError) -> None:
         """An error that reading `file` raised."""
         if isinstance(error, FaultError):
-            return self.add(kind, *error.args)
-        # Other errors start with the file's name and perhaps a line, and end with a sentence of advice.
-        start = re.match(rf"{re.escape(str(file))}(?::(\d+))?(: | )|", str(error))
-        assert start
-        text = "this " * (start[2] == " ") + str(error)[start.end() :]
-        problem, _, remedy = text.rpartition(". ") if ". " in text else (text.removesuffix("."), "", "")
-        return self.add(kind, Place(file, int(start[1] or 0) or None), problem, remedy)
+            self.add(kind, error.place, error.problem, error.remedy)
+        else:
+            self.add(kind, Place(file), str(error).removesuffix("."), quoted=True)
 
     def adopt_stopping(self, other: "Faults") -> None:
         for kind in (kind for kind in other.counts if kind.stops):
             for fault in other.of(kind):
                 self.add(*fault)
             self.counts[kind] += other.counts[kind] - len(other.of(kind))
-
-    @contextmanager
-    def catching(self, kind: FaultKind, file: Path) -> Iterator[None]:
-        try:
-            yield
-        except DarkparseError as error:
-            self.add_error(kind, file, error)
 
     @property
     def stopping(self) -> int:
@@ -165,7 +165,7 @@ class Faults:
 
 
 def _summary(first: list[Fault], total: int, dataset: Path) -> str:
-    problems = "; ".join(f"{fault.place}: {fault.problem}" for fault in first)
+    problems = "; ".join(fault.summary for fault in first)
     more = f"; and {total - len(first):,} more" if total > len(first) else ""
     remedies = "".join(dict.fromkeys(f"{fault.remedy} " for fault in first if fault.remedy))
     return f"{dataset} has {total:,} faults. {problems}{more}. {remedies}`darkparse check` lists them all."

@@ -1,27 +1,30 @@
-"""The labels of images that have a label file each: Darknet's text, VOC's XML or LabelMe's JSON."""
+"""Finding a split's labels: a label file for each image, or one annotation file for all."""
 
 import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice, zip_longest
 from pathlib import Path
 
-from darkparse.datasets.faults import FaultKind, Faults, Place
-from darkparse.datasets.forms import darknet_text, labelme, voc
-from darkparse.datasets.forms.gathering import MAX_LABEL_BYTES, Gathered
-from darkparse.datasets.forms.recognising import IMAGE_FORMS, READ_FORMS, TEXT, form_of, unread_form
+from darkparse.datasets.faults import FaultError, FaultKind, Faults, Place
+from darkparse.datasets.formats import (
+    ANNOTATION_FILE_FORMATS,
+    BY_SUFFIX,
+    LABEL_FILE_FORMATS,
+    LabelFiles,
+    format_of,
+    read_label_files,
+    unsupported,
+)
 from darkparse.datasets.images import Image
-from darkparse.errors import DatasetError
-from darkparse.files.reading import read_text
 from darkparse.sources.mentions import IMAGE_FOLDERS, FolderContents, above
 from darkparse.sources.suffixes import suffix_of
 
-_LABEL_FOLDERS = ("labels", "annotations")
-_READERS = {".txt": darknet_text.read, ".xml": voc.read, ".json": labelme.read}
-_SAMPLED = 20
+LABEL_FOLDERS = ("labels", "annotations", "annots", "label")
 
-LabelFiles = Sequence[str | None]
-"""A file for each image, or None. Strings take a fraction of the memory and time of paths."""
+_FEW = 20  # more files of a kind in one folder are each an image's own, and this many show their format
 
 
 def find_label_files(images: Sequence[Image]) -> list[LabelFiles]:
@@ -30,7 +33,7 @@ def find_label_files(images: Sequence[Image]) -> list[LabelFiles]:
 
     @cache
     def homes_for(folder: str) -> list[tuple[str, dict[str, str]]]:
-        return [(str(home / "_")[:-1], listings.of(home)) for home in label_folders(Path(folder), listings)]
+        return [(str(home / "_")[:-1], listings.of(home)) for home in _label_folders(Path(folder), listings)]
 
     found: list[list[str]] = []
     for image in images:
@@ -38,7 +41,7 @@ def find_label_files(images: Sequence[Image]) -> list[LabelFiles]:
         found.append(
             [
                 home + entry
-                for suffix in IMAGE_FORMS
+                for suffix in LABEL_FILE_FORMATS
                 for home, entries in homes
                 if (entry := entries.get(stem + suffix) or entries.get(stem.lower() + suffix))
             ]
@@ -46,25 +49,9 @@ def find_label_files(images: Sequence[Image]) -> list[LabelFiles]:
     # JSON beside an image is often the camera's or a crawler's, and so is XML beside a text file.
     for suffix, start in ((".json", 0), (".xml", 1)):
         of_kind = (path for paths in found for path in paths[start:] if suffix_of(path) == suffix)
-        if (some := list(map(Path, islice(of_kind, _SAMPLED)))) and not any(map(_may_be_labels, some)):
+        if (some := list(map(Path, islice(of_kind, _FEW)))) and not any(map(_may_be_labels, some)):
             found = [paths[:start] + [path for path in paths[start:] if suffix_of(path) != suffix] for paths in found]
     return list(zip_longest(*found))
-
-
-def gather(files: LabelFiles, faults: Faults) -> Gathered:
-    gathered = Gathered(faults, lambda image, line: Place(Path(files[image] or ""), line))
-    for image, file in enumerate(files):
-        if file:
-            path = Path(file)
-            with faults.catching(FaultKind.UNREADABLE_LABELS, path):
-                text, suffix = read_text(path, MAX_LABEL_BYTES, DatasetError), path.suffix.lower()
-                form = form_of(path, text) or IMAGE_FORMS[suffix]
-                if form not in READ_FORMS:
-                    raise unread_form(path, form)
-                if form != IMAGE_FORMS[suffix]:
-                    raise DatasetError(f"{path}:1: this is {form}, a whole dataset. Give this file as the dataset.")
-                _READERS[suffix](text, path, image, gathered)
-    return gathered
 
 
 def check_sharing(images: Sequence[Image], files: LabelFiles, faults: Faults) -> None:
@@ -84,19 +71,21 @@ def without_image(images: Sequence[Path]) -> Iterator[Path]:
     stems: dict[Path, set[str]] = {}
     for folder in map(Path, dict.fromkeys(map(os.path.dirname, images))):
         names = (name.rpartition(".") for name in listings.of(folder))
-        own = {stem for stem, _, suffix in names if f".{suffix.lower()}" not in IMAGE_FORMS}
-        for home in label_folders(folder, listings):
+        own = {stem for stem, _, suffix in names if f".{suffix.lower()}" not in LABEL_FILE_FORMATS}
+        for home in _label_folders(folder, listings):
             stems.setdefault(home, set()).update(own)
     listed = {path.stem.lower() for path in images}  # one that is missing is reported as such
     for home, known in stems.items():
         for name in dict.fromkeys(listings.of(home).values()):
             stem, _, suffix = name.lower().rpartition(".")
-            is_stray = f".{suffix}" in IMAGE_FORMS and stem not in known and stem not in listed and name[0] != "."
+            is_stray = (
+                f".{suffix}" in LABEL_FILE_FORMATS and stem not in known and stem not in listed and name[0] != "."
+            )
             if is_stray and _holds_labels(home / name):
                 yield home / name
 
 
-def label_folders(folder: Path, listings: FolderContents) -> list[Path]:
+def _label_folders(folder: Path, listings: FolderContents) -> list[Path]:
     """Where the labels of a folder's images may be. For a/b and for a/images/b, that includes a/labels/b."""
     full = folder if folder.name not in ("", "..") else folder.resolve()
     bases = [(full, Path()), (above(full), Path()), (above(full), Path(full.name))]
@@ -104,7 +93,7 @@ def label_folders(folder: Path, listings: FolderContents) -> list[Path]:
         if parent.name.lower() in IMAGE_FOLDERS:
             bases.append((parent.parent, full.absolute().relative_to(parent)))
             break
-    found = [home / tail for base, tail in bases for name in _LABEL_FOLDERS if (home := listings.find(base, name))]
+    found = [home / tail for base, tail in bases for name in LABEL_FOLDERS if (home := listings.find(base, name))]
     return list({path.resolve(): path for path in (folder, *found) if path.is_dir()}.values())
 
 
@@ -112,10 +101,56 @@ def _holds_labels(path: Path) -> bool:
     """False for a list of classes or of images, and for an empty file."""
     if not path.is_file():
         return False
-    if (form := IMAGE_FORMS[path.suffix.lower()]) != TEXT:
-        return form_of(path) == form
-    return bool(gather([str(path)], Faults()).in_fractions)
+    if (usual := LABEL_FILE_FORMATS[path.suffix.lower()]).signature:
+        return format_of(path) == usual
+    return bool(read_label_files([str(path)], Faults()).values)
 
 
 def _may_be_labels(path: Path) -> bool:
-    return path.is_file() and bool(form_of(path) or not path.stat().st_size)
+    return path.is_file() and bool(format_of(path) or not path.stat().st_size)
+
+
+def is_annotation_file(path: Path) -> bool:
+    found = format_of(path) if path.suffix.lower() in ANNOTATION_FILE_FORMATS and path.is_file() else None
+    return bool(found and found.read_annotation_file)
+
+
+def annotation_files_in(folder: Path) -> list[Path]:
+    """Those among a folder's images or in its annotations/, and for a folder called images, those beside it."""
+    if roboflows := sorted(folder.glob("[!.]*.coco.json")):
+        return roboflows
+    groups = _label_files_near(folder, ("annotations",))
+    return [path for paths in groups if len(paths) <= _FEW for path in paths if is_annotation_file(path)]
+
+
+def unsupported_labels_near(folder: Path) -> FaultError | None:
+    """An error that names the format of a folder's labels, if that is one that darkparse does not read."""
+    if above(folder).name.lower() in IMAGE_FOLDERS and (error := unsupported_labels_near(above(folder))):
+        return error
+    for paths in _label_files_near(folder, (*LABEL_FOLDERS, "ann", "label_2", "labelTxt")):
+        for path in paths[:_FEW]:
+            if path.is_file() and (found := format_of(path)) and not found.is_read:
+                return unsupported(path, found.name)
+    masks = FolderContents().find(above(folder), "masks", "SegmentationClass")
+    return unsupported(masks, "a folder of segmentation masks") if masks else None
+
+
+def image_folders_of(annotation_file: Path) -> list[Path]:
+    """Where its images may be. A word of its name may be their folder: instances_val2017.json is about val2017/."""
+    words, folder = re.split(r"[_.]", annotation_file.stem)[::-1], annotation_file.parent
+    below = [*(sub for word in words if word for sub in (word, f"images/{word}")), "data", ""]
+    return [*(base / sub for base in (folder, above(folder)) for sub in below), Path()]
+
+
+def _label_files_near(folder: Path, subfolders: tuple[str, ...]) -> Iterator[list[Path]]:
+    """The files of each suffix in each of these folders."""
+    listings = FolderContents()
+    is_inner = folder.resolve().name.lower() in (*IMAGE_FOLDERS, "img", "image_2")
+    for base in (folder, above(folder))[: 1 + is_inner]:
+        for home in filter(None, (base, *(listings.find(base, name) for name in subfolders))):
+            groups: dict[str, list[Path]] = defaultdict(list)
+            for name in dict.fromkeys(listings.of(home).values()):
+                suffix = name[name.rfind(".") :].lower()
+                if suffix in BY_SUFFIX and name[0] != "." and len(groups[suffix]) <= _FEW:
+                    groups[suffix].append(home / name)
+            yield from groups.values()

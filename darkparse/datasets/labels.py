@@ -1,12 +1,14 @@
-"""What a dataset says about its images, whichever form it was kept in."""
+"""The ground truth of a split, whichever label format it was kept in."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from darkparse.datasets.faults import Place
 
 Doubles = NDArray[np.float64]
 Indices = NDArray[np.int64]
@@ -28,6 +30,8 @@ class Labels:
 
     `box` holds centre x, centre y, width and height as fractions of the image. `ignored` marks VOC's difficult boxes
     and COCO's crowds, and `crowd` the crowds alone. `area` is the fraction of the image that the object covers.
+
+    Labels that were read from files also have each image's size and label file, and each row's `position` in that.
     """
 
     images: tuple[Path, ...] = field(repr=False)
@@ -38,6 +42,9 @@ class Labels:
     ignored: Flags
     crowd: Flags
     area: Doubles
+    sizes: Indices | None = field(default=None, repr=False)  # upright widths and heights, and 0 where unreadable
+    files: Sequence[str | None] = field(default=(), repr=False)
+    position: Indices | None = field(default=None, repr=False)  # the line or 0, and the number in COCO's list or -1
 
     def __len__(self) -> int:
         return len(self.images)
@@ -47,12 +54,29 @@ class Labels:
         rows = slice(*np.searchsorted(self.image_id, [number, number + 1]))
         return Sample(self.images[number], self.class_id[rows], self.box[rows], self.ignored[rows])
 
+    def place(self, row: int) -> Place:
+        """Where a row is written, or else its image."""
+        image = self.image_id[row]
+        if self.position is None:
+            return Place(self.images[image])
+        line, entry = self.position[row].tolist()
+        return Place(Path(self.files[image] or ""), line or None, f"annotations[{entry}]" * (entry >= 0))
+
+    def take(self, rows: Flags | Indices) -> "Labels":
+        """All the images, with only these rows."""
+        names = "image_id", "class_id", "box", "ignored", "crowd", "area", "position"
+        return replace(self, **{name: column[rows] for name in names if (column := getattr(self, name)) is not None})
+
     def subset(self, numbers: Sequence[int] | Indices) -> "Labels":
         """The images with these ascending numbers."""
-        rows = np.isin(self.image_id, numbers)
-        columns = self.class_id[rows], self.box[rows], self.ignored[rows], self.crowd[rows], self.area[rows]
-        images = tuple(self.images[number] for number in numbers)
-        return Labels(images, self.names, np.searchsorted(numbers, self.image_id[rows]), *columns)
+        kept = self.take(np.isin(self.image_id, numbers))
+        return replace(
+            kept,
+            images=tuple(self.images[number] for number in numbers),
+            image_id=np.searchsorted(numbers, kept.image_id),
+            sizes=None if self.sizes is None else self.sizes[list(numbers)],
+            files=[self.files[number] for number in numbers] if self.files else (),
+        )
 
 
 @dataclass(frozen=True, eq=False)

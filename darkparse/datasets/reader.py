@@ -2,23 +2,34 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from darkparse.datasets import contents
-from darkparse.datasets.assembling import Reading
-from darkparse.datasets.box_reader import BoxReader
-from darkparse.datasets.catalogues import catalogues_in, read_catalogue
-from darkparse.datasets.classified import read_classes
-from darkparse.datasets.contents import SPLIT_WORDS, WHOLE, Contents, Part
-from darkparse.datasets.contents import Split as Split
-from darkparse.datasets.faults import Faults
-from darkparse.datasets.forms.recognising import CATALOGUE_FORMS, READ_FORMS, form_of, unread_form
-from darkparse.datasets.image_checks import checked_sizes
-from darkparse.datasets.images import Image, images_in, images_listed, is_image
-from darkparse.datasets.label_files import find_label_files
+from darkparse.datasets import splits
+from darkparse.datasets.classes import ClassList, classes_from_paths, find_class_list
+from darkparse.datasets.faults import FaultError, FaultKind, Faults, Place
+from darkparse.datasets.formats import (
+    ANNOTATION_FILE_FORMATS,
+    LabelFiles,
+    format_of,
+    read_annotation_file,
+    read_label_files,
+    unsupported,
+)
+from darkparse.datasets.formats.table import LabelTable
+from darkparse.datasets.images import Checksums, Image, checked_sizes, images_in, images_listed, images_named, is_image
+from darkparse.datasets.label_files import (
+    annotation_files_in,
+    check_sharing,
+    find_label_files,
+    image_folders_of,
+    unsupported_labels_near,
+)
 from darkparse.datasets.labels import Classified, Labels
+from darkparse.datasets.splits import SPLIT_WORDS, WHOLE, Layout, Part
+from darkparse.datasets.splits import Split as Split
+from darkparse.datasets.validation import validate
 from darkparse.errors import DatasetError, logger, warn
 from darkparse.files.paths import StrPath, user_path
 from darkparse.files.reading import is_binary, read_start
@@ -26,7 +37,8 @@ from darkparse.files.wrong_downloads import wrong_download
 from darkparse.messages import listed
 
 _GLANCE = 100  # images that nearly always tell
-_FORMS = "a .data file, a list of images, a folder, a YAML, a COCO JSON, a CVAT XML or a TensorFlow CSV"
+_TABLES = (".csv", ".tsv")
+_DATASETS = "a .data file, a list of images, a folder, a YAML, a COCO JSON, a CVAT XML or a TensorFlow CSV"
 
 
 @dataclass(frozen=True)
@@ -36,38 +48,40 @@ class Dataset:
     `names` below are a model's class names. With them, classes are matched by name and numbered as in the model.
     """
 
-    contents: Contents
+    layout: Layout
+    checksums: Checksums = field(default_factory=dict, repr=False, compare=False)
+    """Of the images that have been decoded so far."""
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
         """The class names that the dataset lists, if it does."""
-        classes = self.contents.classes
-        if not classes and (path := self._catalogue(next(iter(self.contents.splits.values())))):
-            classes = read_catalogue(path, Faults()).classes
+        classes = self.layout.classes
+        if not classes and (path := _annotation_file(next(iter(self.layout.splits.values())))):
+            classes = read_annotation_file(path, Faults()).classes
         return classes.names if classes else None
 
     @property
     def source(self) -> Path:
         """The file or folder that the dataset is read through."""
-        return self.contents.source
+        return self.layout.source
 
     @property
     def files(self) -> list[Path]:
         """The files that describe the dataset."""
-        parts = [part.found() for parts in self.contents.splits.values() for part in parts]
-        return [self.source, *filter(None, parts), *([Path(own.source)] if (own := self.contents.classes) else [])]
+        parts = [part.found() for parts in self.layout.splits.values() for part in parts]
+        return [self.source, *filter(None, parts), *([Path(own.source)] if (own := self.layout.classes) else [])]
 
     def has(self, split: Split) -> bool:
         """False for every split where the dataset is not divided. Each one then means all of it.
 
         A test split stands in for a validation split.
         """
-        return split in self.contents.splits or (split == "valid" and self.has("test"))
+        return split in self.layout.splits or (split == "valid" and self.has("test"))
 
     def has_boxes(self, split: Split) -> bool:
         """Whether a split is labelled for a detector at all, however badly."""
         parts = self._parts(split)
-        if self._catalogue(parts):
+        if _annotation_file(parts):
             return True
         images = _images(parts, Faults())
         return bool(find_label_files(images[:_GLANCE]) or find_label_files(images))
@@ -76,17 +90,17 @@ class Dataset:
         """Whether the paths of most of a split's images name their classes, as for a classifier."""
         images = _images(self._parts(split), Faults())
         try:
-            return len(read_classes(images, self.contents.classes, None, Faults())) > len(images) / 2
+            return len(classes_from_paths(images, self.layout.classes, None, Faults())) > len(images) / 2
         except DatasetError:
             return False
 
     def split_for(self, usual: Split, asked: Split | None = None) -> Split:
         """The split that was `asked` for, or else the usual one of a command, or the other if there is only that."""
         if asked:
-            if asked in SPLIT_WORDS and WHOLE in self.contents.splits:
+            if asked in SPLIT_WORDS and WHOLE in self.layout.splits:
                 warn(f"{self.source} is not divided into splits, so all of it is taken for the {asked} split.")
             return asked
-        if usual == "valid" and self.contents.trained_on_valid and self.has("test"):
+        if usual == "valid" and self.layout.trained_on_valid and self.has("test"):
             return "test"
         other: Split = "train" if usual == "valid" else "valid"
         if self.has(usual) or not self.has(other):
@@ -103,7 +117,7 @@ class Dataset:
         alone: it is kept, as an ignored box of zeros.
         """
         faults = Faults()
-        labels = self.read_boxes(split, names, faults, decode=decode, boxless=boxless).labels
+        labels = self.read_boxes(split, names, faults, decode=decode, boxless=boxless)
         faults.enforce(self.source)
         return labels
 
@@ -116,81 +130,110 @@ class Dataset:
 
     def read_boxes(
         self, split: Split, names: Sequence[str] | None, faults: Faults, *, decode: bool, boxless: bool = False
-    ) -> Reading:
-        """What is sound in a split. All else is added to `faults`."""
-        parts, reader = self._announced(split), BoxReader(faults, self.contents.classes, names, decode, boxless)
-        if catalogue := self._catalogue(parts):
-            given = parts[0].find()
-            if given != catalogue:
-                logger.info("The labels are from %s.", catalogue)
-            return reader.from_catalogue(catalogue, parts[0].subset, given if given != catalogue else None)
-        return reader.from_label_files(_images(parts, faults))
+    ) -> Labels:
+        """What is valid in a split. All else is added to `faults`."""
+        parts = self._announced(split)
+        if path := _annotation_file(parts):
+            table, images, copies = self._from_annotation_file(path, parts[0], faults)
+        else:
+            images = _images(parts, faults)
+            files, *copies = find_label_files(images) or [[None] * len(images)]
+            unlabelled = [image for image, file in zip(images, files, strict=True) if image.exists and not file]
+            _note_unlabelled(unlabelled, images, "has no .txt, .xml or .json file beside it or in labels/", faults)
+            check_sharing(images, files, faults)
+            table = self._from_label_files(files, faults)
+        sizes = checked_sizes(images, faults, self.checksums if decode else None)
+        tables = (self._from_label_files(files, Faults()) for files in copies)
+        return validate(table, images, sizes, names, tables, boxless=boxless)
 
     def read_classes(self, split: Split, names: Sequence[str] | None, faults: Faults, *, decode: bool) -> Classified:
         parts = self._announced(split)
-        if catalogue := self._catalogue(parts):
-            raise DatasetError(f"{catalogue} holds boxes. For a classifier, give a folder with one folder a class.")
+        if path := _annotation_file(parts):
+            remedy = "For a classifier, give a folder with one folder a class."
+            raise FaultError(Place(path), "this file holds boxes", remedy)
         images = _images(parts, faults)
-        checked_sizes(images, faults, decode=decode)
-        return read_classes(images, self.contents.classes, names, faults)
+        checked_sizes(images, faults, self.checksums if decode else None)
+        return classes_from_paths(images, self.layout.classes, names, faults)
+
+    def _from_label_files(self, files: LabelFiles, faults: Faults) -> LabelTable:
+        table = read_label_files(files, faults)
+        table.classes = self.layout.classes or _class_list_among(files)
+        return table
+
+    def _from_annotation_file(
+        self, path: Path, part: Part, faults: Faults
+    ) -> tuple[LabelTable, list[Image], list[LabelFiles]]:
+        """Where the user gave a folder and not the file itself, this also finds the label files that must agree."""
+        given = part.find()
+        if given != path:
+            logger.info("The labels are from %s.", path)
+        table = read_annotation_file(path, faults, part.subset)
+        table.classes = table.classes or self.layout.classes
+        images = images_named(table.image_paths, image_folders_of(path), faults)
+        if given == path:
+            return table, images, []
+        if path.suffix.lower() in _TABLES:  # they have no rows for images without objects
+            in_rows = {image.path.absolute() for image in images}
+            unlabelled = [image for image in images_in(given) if image.path.absolute() not in in_rows]
+            images += unlabelled
+            table.files += [str(path)] * len(unlabelled)
+            _note_unlabelled(unlabelled, images, f"has no row in {path}", faults)
+        return table, images, find_label_files(images)
 
     def _parts(self, split: Split) -> list[Part]:
         if split not in SPLIT_WORDS:
             raise DatasetError(f"'{split}' is no split. Choose train, valid or test.")
-        splits = self.contents.splits
-        if not (parts := splits.get(split) or splits.get("test" if split == "valid" else WHOLE) or splits.get(WHOLE)):
+        known = self.layout.splits
+        if not (parts := known.get(split) or known.get("test" if split == "valid" else WHOLE) or known.get(WHOLE)):
             raise DatasetError(f"{self.source} has no {split} split. Add one, or use a split that it has.")
         return parts
 
     def _announced(self, split: Split) -> list[Part]:
         parts = self._parts(split)
-        if split == "valid" and self.contents.unread_setting:
-            raise DatasetError(self.contents.unread_setting)
+        if split == "valid" and self.layout.unread_setting:
+            raise self.layout.unread_setting
         if self.has(split):
             for part in parts:
                 logger.info("The %s split is %s.", split, f"{part.subset} in " * bool(part.subset) + str(part.find()))
         return parts
 
-    @staticmethod
-    def _catalogue(parts: list[Part]) -> Path | None:
-        """The catalogue that a split is, or that lies among its images."""
-        path = parts[0].find()
-        found = catalogues_in(path) if path.is_dir() else [path] * _has_catalogue_form(path)
-        if not found or len(parts) + len(found) == 2:
-            return next(iter(found), None)
-        if path.is_dir() and find_label_files(images_in(path)):
-            return None
-        raise DatasetError(
-            f"{parts[0].place}: a split can have only one file of labels, and this has several ({listed(found, 4)}). "
-            "Merge them, or give one."
-        )
-
 
 def read_dataset(path: StrPath | Dataset) -> Dataset:
-    """Open a Darknet .data file, a list of images, a folder, an ultralytics-style YAML or a catalogue."""
+    """Open a Darknet .data file, a list of images, a folder, an ultralytics-style YAML or an annotation file."""
     if isinstance(path, Dataset):
         return path
     path = user_path(path)
     if path.is_dir():
-        return Dataset(contents.from_folder(path))
+        return Dataset(splits.from_folder(path))
     start, suffix = read_start(path, 4096, DatasetError), path.suffix.lower()
-    if (form := form_of(path)) and form not in READ_FORMS:
-        raise unread_form(path, form)
+    if (found := format_of(path)) and not found.is_read:
+        raise unsupported(path, found.name)
     if is_image(path.name) or (is_binary(path, DatasetError) and not wrong_download(start)):
-        raise DatasetError(f"{path} is not a dataset. Give {_FORMS}.")
+        raise DatasetError(f"{path} is not a dataset. Give {_DATASETS}.")
     if suffix in (".yaml", ".yml"):
-        return Dataset(contents.from_yaml(path))
+        return Dataset(splits.from_yaml(path))
     if suffix == ".data" or re.search(rb"(?m)^\s*(train|valid)\s*=", start):
-        return Dataset(contents.from_data(path))
-    return Dataset(contents.from_file(path))
+        return Dataset(splits.from_data(path))
+    return Dataset(splits.from_file(path))
 
 
-def _has_catalogue_form(path: Path) -> bool:
+def _annotation_file(parts: list[Part]) -> Path | None:
+    """The one that a split is, or that lies among its images."""
+    path = parts[0].find()
+    found = annotation_files_in(path) if path.is_dir() else [] if _is_list(path) else [path]
+    if not found or len(parts) + len(found) == 2:
+        return next(iter(found), None)
+    if path.is_dir() and find_label_files(images_in(path)):
+        return None
+    problem = f"a split can have only one annotation file, and this has several ({listed(found, 4)})"
+    raise FaultError(parts[0].place, problem, "Merge them, or give one.")
+
+
+def _is_list(path: Path) -> bool:
     """A CSV without boxes is a list of images that a spreadsheet saved."""
-    suffix = path.suffix.lower()
-    if suffix in (".csv", ".tsv"):
-        return bool(form_of(path)) or bool(re.search(rb"[,;\t] *\d", read_start(path, 4096, DatasetError)))
-    return suffix in CATALOGUE_FORMS
+    if path.suffix.lower() in _TABLES:
+        return not (format_of(path) or re.search(rb"[,;\t] *\d", read_start(path, 4096, DatasetError)))
+    return path.suffix.lower() not in ANNOTATION_FILE_FORMATS
 
 
 def _images(parts: list[Part], faults: Faults) -> list[Image]:
@@ -199,3 +242,29 @@ def _images(parts: list[Part], faults: Faults) -> list[Image]:
         path = part.find()
         images += images_in(path) if path.is_dir() else images_listed(path, part.roots, faults)
     return images
+
+
+def _class_list_among(files: LabelFiles) -> ClassList | None:
+    """labelImg and `detect` leave their class list among the label files, or in the folder at their top."""
+    if not (first := next(filter(None, files), None)):
+        return None
+    folder = Path(first).parent
+    return find_class_list([folder, *(parent for parent in folder.parents[:4] if parent.name.lower() == "labels")])
+
+
+def _note_unlabelled(unlabelled: Sequence[Image], images: Sequence[Image], lack: str, faults: Faults) -> None:
+    """A few such images are backgrounds, as in AlexeyAB's Darknet."""
+    if len(unlabelled) <= len(images) / 2:
+        for image in unlabelled:
+            taken = f"{image.path.name} {lack}, so it is taken to hold no objects"
+            faults.add(FaultKind.NO_LABEL_FILE, image.place, taken)
+    elif error := unsupported_labels_near(unlabelled[0].path.parent):
+        faults.add_error(FaultKind.NO_LABELS, unlabelled[0].path, error)
+    else:
+        faults.add(
+            FaultKind.NO_LABELS,
+            unlabelled[0].place,
+            f"{unlabelled[0].path.name} {lack}; {len(unlabelled):,} of {len(images):,} images have none",
+            "Put the labels there, with an empty file for an image without objects. "
+            "If they are all in one JSON, XML or CSV file, give that.",
+        )

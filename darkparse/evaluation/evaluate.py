@@ -10,16 +10,17 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from darkparse.darknet.layers.heads import Head
 from darkparse.darknet.sizes import Size
-from darkparse.datasets.darknet_order import listed_as_darknet
 from darkparse.datasets.faults import Faults, Place
-from darkparse.datasets.image_checks import checked_sizes
-from darkparse.datasets.images import Image
+from darkparse.datasets.images import Image, checked_sizes
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.matching import MATCH_IOU, match
 from darkparse.datasets.reader import Dataset, Split, read_dataset
 from darkparse.datasets.scoring import CONF, Scores, check_scorable, score_matches
 from darkparse.detection.criteria import DEFAULT_HIER, DEFAULT_IOU, DEFAULT_OVERLAP
+from darkparse.detection.nms import distance_exponent, suppress
+from darkparse.detection.results import Detections
 from darkparse.errors import DatasetError, ModelError, OutputError, SourceError, logger
 from darkparse.evaluation.accuracy import Accuracy, accuracy
 from darkparse.evaluation.report import PAGE_NAME, write_report
@@ -75,7 +76,7 @@ def evaluate(
     `darknet_counts` gives the TP and FP that Darknet prints, where a weak detection can take a label from a strong one.
     `report` is a folder for a page that shows the mistakes. With `timed`, `ms_per_image` is measured too.
     """
-    model = (model if isinstance(model, Model) else load(model)).as_exported()
+    model = model if isinstance(model, Model) else load(model)
     truth = dataset if isinstance(dataset, Labels | Classified) else ground_truth(model, dataset, split)
     if len(truth.names) != len(model.names):
         raise DatasetError("These labels were read for another model. Read them with this one's names.")
@@ -95,7 +96,7 @@ def evaluate(
         for frame in _frames(model, truth.images, progress, classes=range(len(model.names)), clip=False, **criteria):
             size = frame.width, frame.height
             detections.append(
-                listed_as_darknet(frame.detections, size, head, iou) if darknet_counts else frame.detections
+                _in_darknets_order(frame.detections, size, head, iou) if darknet_counts else frame.detections
             )
             sizes.append(size)
         matches = match(truth, detections, sizes, match_iou)
@@ -119,6 +120,23 @@ def evaluate(
     )
 
 
+def _in_darknets_order(candidates: Detections, size: tuple[int, int], head: Head, iou: float) -> Detections:
+    """What NMS keeps of an image's candidates. Darknet's sorts the boxes by each class in turn, so the last leads.
+
+    Its TP and FP depend on this order: a label goes to the first detection listed, even one below the threshold.
+    """
+    if not len(candidates):
+        return candidates
+    box = np.unique(candidates.xyxy, axis=0, return_inverse=True)[1].ravel()
+    used = np.unique(candidates.class_id, return_inverse=True)[1]
+    scores = np.zeros((used.max() + 1, box.max() + 1), np.float32)
+    scores[used, box] = candidates.confidence
+    place = np.argsort(np.lexsort(-scores))[box]
+    fractions = candidates.xyxy / np.tile(size, 2)
+    kept = suppress(fractions, candidates.confidence, candidates.class_id, iou, distance_exponent(head))
+    return candidates[kept[np.argsort(place[kept], kind="stable")]]
+
+
 def _home(images: Sequence[Path]) -> Path:
     """The folder that a dataset is known by."""
     first, last = (path.absolute().parents for path in (images[0], images[-1]))
@@ -133,7 +151,7 @@ def _frames(model: Model, images: Sequence[Path], progress: bool, **criteria: An
                 advance(1)
     except SourceError:
         faults = Faults()  # its header was sound, so there may be more like it
-        checked_sizes([Image(path, Place(path)) for path in images], faults, decode=True)
+        checked_sizes([Image(path, Place(path)) for path in images], faults, checksums={})
         faults.enforce(_home(images))
         raise
 

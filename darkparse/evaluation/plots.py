@@ -10,8 +10,7 @@ import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
 
-from darkparse.datasets.anchors import Clusters
-from darkparse.datasets.kmeans import shape_iou
+from darkparse.datasets.anchors import Clusters, shape_iou
 from darkparse.datasets.scoring import CURVE_RECALLS, Scores
 from darkparse.evaluation.tables import map_name
 from darkparse.files.paths import StrPath

@@ -10,8 +10,8 @@ import numpy as np
 from darkparse.darknet.names import are_numbered, numbered
 from darkparse.darknet.network import Network
 from darkparse.darknet.weights import Weights
-from darkparse.datasets.duplicates import shared_images
-from darkparse.datasets.fit import warn_of_misfits
+from darkparse.datasets.anchors import warn_of_misfits
+from darkparse.datasets.images import shared_images
 from darkparse.datasets.labels import Classified, Indices, Labels
 from darkparse.datasets.reader import Dataset, Split
 from darkparse.datasets.scoring import Scores, check_scorable
@@ -95,7 +95,7 @@ def read_training_data(
         check_scorable(validation, 0)
     if validation:  # deep images that lack their range are named now, not at the first validation
         read_image(validation.images[0], pixel_range=black_and_white)
-    if validation and (shared := shared_images(labels.images, validation.images)):
+    if validation and (shared := shared_images(labels.images, validation.images, dataset.checksums)):
         warn(
             f"{len(shared):,} of the {len(validation):,} validation images are also trained on, such as "
             f"{shared[0][1]}, so the scores will be too high. Remove them from one split, or give --valid 0.2."

@@ -14,8 +14,7 @@ from darkparse.darknet.layers.heads import Region
 from darkparse.darknet.names import are_numbered, read_names
 from darkparse.darknet.network import Network
 from darkparse.darknet.sizes import Size
-from darkparse.datasets.anchors import cluster_anchors
-from darkparse.datasets.fit import warn_of_misfits
+from darkparse.datasets.anchors import cluster_anchors, warn_of_misfits
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import read_dataset
 from darkparse.errors import ModelError, OutputError, logger, require_at_least
@@ -24,7 +23,6 @@ from darkparse.files.paths import StrPath, user_path
 from darkparse.files.reading import sha256_of
 from darkparse.files.writing import write_whole
 from darkparse.messages import counted
-from darkparse.sources.images import image_size
 from darkparse.training.detector import DETECTOR_SETTINGS, detector_from
 from darkparse.training.editing import Anchors, Draft, anchors_of, for_anchors, for_classes
 from darkparse.training.heads import class_rows, scoring_layers
@@ -42,7 +40,6 @@ VALID_SHARE = 0.2
 
 _OTHER_SUFFIXES = (".weights", ".onnx", ".names", ".data", ".yaml", ".yml")
 _USUAL_SIDE = 416
-_IMAGES_MEASURED = 100
 _SIDE = re.compile(r"(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
 
 
@@ -88,7 +85,7 @@ def new_cfg(
     classes = _set_classes(draft, labels.names, target)
     kept = start.origin if start.keeps_head(draft.network, classes) else None
     if isinstance(labels, Labels):
-        _set_size(draft, size or (kept.network.size if kept else _suitable_size(draft.network, labels.images)))
+        _set_size(draft, size or (kept.network.size if kept else _suitable_size(draft.network, labels)))
         _set_anchors(draft, labels, kept, k)
     else:
         _set_size(draft, size)
@@ -173,9 +170,9 @@ def _seen_from(folder: Path, path: Path) -> str:
     return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
-def _suitable_size(network: Network, images: Sequence[Path]) -> tuple[int, int]:
+def _suitable_size(network: Network, labels: Labels) -> tuple[int, int]:
     """The images' usual shape, with the area of the base's input or of 416x416, but no more than they have."""
-    sizes = np.array([image_size(path) for path in images[:: math.ceil(len(images) / _IMAGES_MEASURED)]], float)
+    sizes = np.array(labels.sizes, float)
     aspect, own = np.median(sizes[:, 0] / sizes[:, 1]).clip(1 / 4, 4), math.prod(network.size)
     area, unit = max(own, min(_USUAL_SIDE**2, np.median(sizes.prod(1)))), size_unit(network)
     # An odd grid has one centre cell, where large objects tend to lie.

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from tests.datasets.forms import write, write_images
+from tests.datasets.samples import write, write_images
 from tests.nets import BASE_FLOATS, write_model
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import darkparse
-from darkparse.datasets.kmeans import cluster, mean_iou, shape_iou
-from tests.datasets.forms import plain, write
+from darkparse.datasets.anchors import cluster, mean_iou, shape_iou
+from tests.datasets.samples import plain, write
 from tests.nets import BASE_CFG
 
 YOLO_CFG = BASE_CFG.replace("[region]", "[yolo]").replace("softmax=1\n", "").replace("1,1,2,2", "8,8,16,16")

@@ -7,10 +7,10 @@ from PIL import Image
 
 import darkparse
 from darkparse.datasets import faults
-from darkparse.datasets.duplicates import shared_images
+from darkparse.datasets.images import shared_images
 from darkparse.datasets.reader import read_dataset
 from darkparse.errors import DarkparseWarning, DatasetError
-from tests.datasets.forms import NAMES, labels_of, plain, refusal, write, write_images, xml
+from tests.datasets.samples import NAMES, labels_of, plain, refusal, write, write_images, xml
 from tests.nets import BASE_CFG, noise_image
 
 pytestmark = pytest.mark.usefixtures("here")
@@ -158,8 +158,27 @@ def test_a_dataset_without_a_box_is_a_fault_as_it_stops_eval():
 
 
 def test_shared_images():
-    a, b, c, d = (write(name, content) for name, content in zip("abcd", ["one", "two", "one", "six"], strict=True))
-    assert shared_images([a, b], [c, d, b]) == [(a, c), (b, b)]
+    checksums = {"a": b"one", "b": b"two", "c": b"one", "d": b"six"}
+    assert shared_images("ab", "cdb", checksums) == [("a", "c"), ("b", "b")]
+
+
+def test_no_image_is_passed_over(cli):
+    sound(4)
+    assert cli("detect", "set/0.jpg", "-m", "codes", "-o", "set/drawn/").exit_code == 0
+    write("set/drawn/.darkparse-output", "")
+    write_images("set", ["a.detections"])
+    for name in ("train", "val"):
+        Path(f"set/{name}.txt").unlink()
+    findings = darkparse.check_dataset("set")
+    assert findings.pictures == {"all": 6}
+    assert findings.counts[faults.FaultKind.DRAWN_PICTURE] == 1
+
+
+def test_an_error_has_its_place_and_remedy_as_fields():
+    write_images("set", "a")
+    write("set/a.xml", "<annotation>\n<object>")
+    (fault,) = darkparse.check_dataset("set").faults
+    assert (fault.place.file, fault.place.line, fault.remedy) == (Path("set/a.xml"), 2, "Correct it.")
 
 
 @pytest.mark.parametrize("name", ["voc100", "bccd"])

@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darkparse.datasets.faults import Faults
-from darkparse.datasets.label_files import gather
+from darkparse.datasets.formats import read_label_files
 from darkparse.datasets.reader import read_dataset
 from darkparse.errors import DarkparseWarning, DatasetError
-from tests.datasets.forms import NAMES, assert_is_the_dataset, plain, write
+from tests.datasets.samples import NAMES, assert_is_the_dataset, plain, write
 
 GOOD = "0 0.2 0.3 0.2 0.4\n"
 
@@ -75,12 +75,12 @@ def test_a_box_without_area_is_left_out(here):
 )
 def test_any_rows_come_back(tmp_path_factory, rows, marks, end):
     text = end.join(marks[0].join(repr(value).replace(".", marks[1]) for value in row) for row in rows)
-    gathered = gather([str(write(tmp_path_factory.getbasetemp() / "rows.txt", text))], Faults())
-    assert gathered.in_fractions.tolist() == np.ravel(rows).tolist()
+    table = read_label_files([str(write(tmp_path_factory.getbasetemp() / "rows.txt", text))], Faults())
+    assert table.values.tolist() == np.ravel(rows).tolist()
 
 
 @given(st.text('01.,; e-\n#x"', max_size=30))
 def test_any_text_gives_whole_rows_or_a_clear_error(tmp_path_factory, text):
-    gathered = gather([str(write(tmp_path_factory.getbasetemp() / "any.txt", text))], Faults())
-    assert len(gathered.in_fractions) == 5 * len(gathered.fraction_lines)
-    assert all(fault.place.line for fault in gathered.faults)
+    table = read_label_files([str(write(tmp_path_factory.getbasetemp() / "any.txt", text))], Faults())
+    assert len(table.values) == 5 * len(table.line)
+    assert all(fault.place.line for fault in table.faults)

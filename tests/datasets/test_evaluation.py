@@ -13,7 +13,7 @@ import darkparse
 from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import score
 from darkparse.evaluation.tables import class_thresholds
-from tests.datasets.forms import cvat, labelme, write, write_coco, xml
+from tests.datasets.samples import cvat, labelme, write, write_coco, xml
 from tests.nets import noise_image
 
 
@@ -39,7 +39,7 @@ def test_a_damaged_image_stops_it(cli, grid):
     write("set/a.jpg", "not an image")
     result = cli("eval", "set", "-m", "base.cfg")
     assert (result.exit_code, result.stdout) == (1, "")
-    assert "a.jpg: this is not a readable image" in result.stderr
+    assert "a.jpg is not a readable image" in result.stderr
 
 
 def test_images_that_fail_only_in_decoding_are_all_counted(cli, grid):
@@ -144,7 +144,7 @@ def test_the_counts_of_darknets_map(shared):
 
 
 @pytest.mark.slow
-def test_every_form_of_voc100_gives_one_figure(shared, here):
+def test_every_format_of_voc100_gives_one_figure(shared, here):
     source, model = shared / "data/datasets/voc100", supplied(shared, "yolo-lite-voc")
     for folder in ("xml", "labelme", "outlines", "cvat", "csv", "coco"):
         shutil.copytree(source / "images", f"{folder}/images")

@@ -1,10 +1,10 @@
-"""Every form of dataset, as people keep them."""
+"""Every layout of dataset, as people keep them."""
 
 import pytest
 
 from darkparse.datasets.reader import read_dataset
 from darkparse.errors import DarkparseWarning, DatasetError
-from tests.datasets.forms import (
+from tests.datasets.samples import (
     NAMES,
     assert_is_the_dataset,
     coco,
@@ -44,7 +44,6 @@ def test_folders(images, labeller, labels, given):
     write_images(images)
     labeller(labels)
     write(f"{images}/._a.jpg", "left by macOS")
-    write_images(images, ["a.detections"])
     assert_is_the_dataset(labels_of(given))
 
 
@@ -243,7 +242,7 @@ def test_xml_names_are_not_paired_with_numbers_by_guessing():
         ("x.json", '[{"image_id": 1}]', "a COCO dataset has lists of"),
         ("set/a.xml", "<annotation>\n<object>", "a.xml:2: this is not valid XML"),
         ("set/a.xml", '<!DOCTYPE a [<!ENTITY b "c">]><annotation/>', "entities"),
-        ("set/a.xml", "<svg><g/></svg>", "a.xml:1: this XML is not in VOC's form"),
+        ("set/a.xml", "<svg><g/></svg>", "a.xml:1: this XML is not in VOC's format"),
         ("set/a.xml", xml([("cat", 1, 1, 9, 9), ("cat", 1, "", 9, 9)]), "a.xml:4: this object has no number"),
         ("set/a.xml", xml([("cat", 400, 1, 900, 9)]), "a.xml:3: this box lies outside"),
         ("set/a.xml", xml([("cat", 0.1, 0.1, 0.9, 0.9)]), "a.xml:3: this box is in fractions"),

@@ -13,7 +13,7 @@ from darkparse.detection.nms import corners
 from darkparse.detection.results import Detections
 from darkparse.evaluation.report import gallery
 from darkparse.evaluation.review import Outcome, review_detections
-from tests.datasets.forms import NAMES, write, write_images, xml
+from tests.datasets.samples import NAMES, write, write_images, xml
 from tests.nets import noise_image
 from tools.benchmark_datasets import SIZE, as_detections, as_labels, make_case
 

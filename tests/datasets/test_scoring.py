@@ -11,7 +11,7 @@ from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import score
 from darkparse.detection.results import Detections
 from darkparse.errors import DatasetError
-from tests.datasets.forms import write, write_coco
+from tests.datasets.samples import write, write_coco
 from tools.benchmark_datasets import SIZE, as_detections, make_case, pycocotools_figures
 
 A, B, C, NOWHERE = (0, 0, 20, 20), (40, 0, 60, 20), (0, 40, 20, 60), (70, 70, 90, 90)

@@ -6,7 +6,7 @@ import pytest
 import darkparse
 from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import write_weights
-from darkparse.datasets.kmeans import shape_iou
+from darkparse.datasets.anchors import shape_iou
 from darkparse.datasets.reader import read_dataset
 from darkparse.sources.images import write_image
 from darkparse.training.detector import detector_from

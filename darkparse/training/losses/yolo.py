@@ -7,7 +7,7 @@ import numpy as np
 
 from darkparse.darknet.layers.heads import Yolo
 from darkparse.darknet.network import Network, PlacedLayer
-from darkparse.datasets.fit import learners
+from darkparse.datasets.anchors import learners
 from darkparse.datasets.labels import Indices
 from darkparse.detection import formulas
 from darkparse.detection.nms import Floats

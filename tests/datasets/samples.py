@@ -1,4 +1,4 @@
-"""Writes one small dataset in each form, without darkparse, and reads it back."""
+"""Writes one small dataset in each label format, without darkparse, and reads it back."""
 
 import json
 from pathlib import Path

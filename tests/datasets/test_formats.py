@@ -1,6 +1,7 @@
 """What labelling tools export."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -8,13 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from darkparse.datasets.faults import Faults
-from darkparse.datasets.forms import coco as coco_form
-from darkparse.datasets.forms import parsing, tensorflow_csv
-from darkparse.datasets.label_files import gather
+from darkparse.datasets.formats import read_annotation_file, read_label_files
 from darkparse.datasets.reader import read_dataset
 from darkparse.detection.nms import corners
 from darkparse.errors import DarkparseWarning, DatasetError
-from tests.datasets.forms import (
+from tests.datasets.samples import (
     CSV,
     NAMES,
     SIZE,
@@ -29,6 +28,7 @@ from tests.datasets.forms import (
     write,
     write_coco,
     write_images,
+    xml,
 )
 
 pytestmark = [pytest.mark.usefixtures("here"), pytest.mark.filterwarnings("error")]
@@ -53,8 +53,7 @@ def boxes_of(path):
     ],
     ids=lambda value: value[:20],
 )
-def test_one_file_for_all_images(monkeypatch, images, file, content, given):
-    monkeypatch.setattr(parsing, "_CHUNK", 50)
+def test_one_file_for_all_images(images, file, content, given):
     write_images(images)
     write(file, content)
     assert_is_the_dataset(labels_of(given, None))
@@ -100,7 +99,7 @@ def test_a_folders_images_count_even_without_a_row():
         assert_is_the_dataset(labels_of("set"))
 
 
-def test_label_files_must_agree_with_the_folders_catalogue():
+def test_label_files_must_agree_with_the_folders_annotation_file():
     write_images("set")
     texts("set")
     write_coco("set/_annotations.coco.json")
@@ -152,7 +151,7 @@ def test_labelmes_shapes():
     assert "a.json:7: shapes[0] needs a label and a list of points" in refusal("set")
 
 
-def test_outlines_give_their_bounds():
+def test_polygons_give_their_bounds():
     write(plain() / "labels/a.txt", "0 .1 .1 .3 .3 .2 .5\n1 0.75 0.75 0.5 0.5\n")
     assert_is_the_dataset(labels_of("set"))
     content = coco()
@@ -160,7 +159,7 @@ def test_outlines_give_their_bounds():
     assert_is_the_dataset(labels_of(write_coco("set/all.json", content)))
 
 
-def test_keypoints_are_not_taken_for_outlines():
+def test_keypoints_are_not_taken_for_polygons():
     write(plain() / "labels/a.txt", "0 .5 .5 .4 .4 .35 .4 .6 .65\n" * 5)
     assert "a.txt:1: this line and 4 others look like a box with keypoints" in refusal("set")
 
@@ -187,11 +186,53 @@ def test_an_unlabelled_parent_is_no_class():
         ("all.tfrecord", "\0\1", "TFRecord"),
     ],
 )
-def test_a_form_that_is_not_read_is_named(name, content, form):
+def test_a_format_that_is_not_read_is_named(name, content, form):
     write_images("set", "a")
     write(f"set/{name}", content)
     assert form in refusal("set")
     assert "does not read" in refusal("set")
+
+
+@pytest.mark.parametrize(("case", "name"), [("voc", "box"), ("oid", "Red box")])
+def test_annots_and_oidv4s_label_folders(shared, case, name):
+    labels = read_dataset(shared / "cases/label-folders" / case).labels("train")
+    assert labels.names == (name,)
+    assert (corners(labels.box) * (100, 80, 100, 80)).round(6).tolist() == [[10, 20, 50, 60]]
+
+
+def test_oidv4s_text_is_known_by_its_folder():
+    write_images("set")
+    write("set/Label/a.txt", "cat 20 10 60.0 50\r\nhot dog 100 50 200 100\r\n")
+    write("set/Label/b.txt", "hot dog 0 0 50 25")
+    write("set/Label/c.txt", "")
+    assert_is_the_dataset(labels_of("set"))
+    write("set/Label/b.txt", "hot dog .9 0 0 50 25")
+    assert "b.txt:1: this line is not a name and four numbers" in refusal("set")
+    texts("set/Label")
+    assert_is_the_dataset(labels_of("set"))
+    write_images("other", "a")
+    write("other/a.txt", "cat 20 10 60 50")  # or left, top, width and height
+    assert "'cat' is not a number" in refusal("other")
+
+
+def test_lines_of_xml_beyond_16_bits():
+    write_images(".", "a")
+    shapes = ["\n" * 70_000 + '<box label="cat">\n</box>', '<box label="cat"/>']
+    assert re.findall(r"a.xml:(\d+)", refusal(write("a.xml", cvat({IMAGE_A: shapes})))) == ["70005", "70007"]
+
+
+@pytest.mark.parametrize("doctype", ['[<!ENTITY name SYSTEM "name.dtd">]', 'SYSTEM "name.dtd"'])
+def test_xml_never_reads_another_file(doctype):
+    write_images(".", "a")
+    write("name.dtd", "cat")
+    write("a.xml", f"<!DOCTYPE annotation {doctype}>" + xml([("&name;", 1, 1, 9, 9)]))
+    assert "a.xml:1: this XML's DOCTYPE may define entities" in refusal(".")
+
+
+def test_xml_with_comments_and_a_wrong_declaration():
+    write_images(".", "a")
+    write("a.xml", '<?xml version="1.0" encoding="GBK"?>' + xml([("<!-- new -->猫", 1, 1, 9, 9)]))
+    assert labels_of(".", None).names == ("猫",)
 
 
 JSON = st.recursive(
@@ -204,23 +245,23 @@ def test_any_coco_value_is_read_or_named(tmp_path_factory, part, at, value):
     content = coco()
     content[part][0][list(content[part][0])[at % len(content[part][0])]] = value
     faults = Faults()
-    gathered = coco_form.read(json.dumps(content), tmp_path_factory.getbasetemp() / "x.json", faults).gathered
-    assert len(gathered.in_pixels) == 27 or list(faults)
+    table = read_annotation_file(write_coco(tmp_path_factory.getbasetemp() / "x.json", content), faults)
+    assert len(table.line) == 3 or list(faults)
 
 
 @given(JSON, JSON, JSON, JSON)
 def test_any_labelme_shape_is_read_or_named(tmp_path_factory, label, kind, points, group):
     path = write(tmp_path_factory.getbasetemp() / "any.json", labelme([(label, kind, points, group)]))
-    gathered = gather([str(path)], Faults())
-    assert len(gathered.in_pixels) // 9 + len(list(gathered.faults)) == 1
-    assert np.isfinite(gathered.in_pixels).all()
+    table = read_label_files([str(path)], Faults())
+    assert len(table.line) + len(list(table.faults)) == 1
+    assert np.isfinite(table.values).all()
 
 
 @given(st.text('a1,";\n', max_size=30))
 def test_any_csv_row_is_read_or_named(tmp_path_factory, text):
     faults = Faults()
     try:
-        tensorflow_csv.read(CSV + text, tmp_path_factory.getbasetemp() / "x.csv", faults)
+        read_annotation_file(write(tmp_path_factory.getbasetemp() / "x.csv", CSV + text), faults)
     except DatasetError as error:
         assert "x.csv:" in str(error)
     assert all(fault.place.line > 5 for fault in faults)

@@ -10,10 +10,10 @@ import yaml
 
 from darkparse.darknet.cfg import Positive
 from darkparse.darknet.names import MAX_NAMES_BYTES, names_file_of, read_data, read_names
-from darkparse.datasets.catalogues import is_catalogue
 from darkparse.datasets.classes import ClassList, find_class_list
 from darkparse.datasets.faults import FaultError, Place
-from darkparse.datasets.forms.cvat import subsets_of
+from darkparse.datasets.formats import subsets_of
+from darkparse.datasets.label_files import LABEL_FOLDERS, is_annotation_file
 from darkparse.errors import CfgError, DatasetError, logger
 from darkparse.files.paths import find_mentioned
 from darkparse.files.reading import read_text
@@ -26,12 +26,12 @@ SPLIT_WORDS = {"train": ("train", "training", "trainval"), "valid": ("valid", "v
 
 
 class Part(NamedTuple):
-    """A list, folder or catalogue as written at `place`, and the folders that its path may start from.
+    """A list, folder or annotation file as `written` at `place`, and the folders that its path may start from.
 
-    `subset` picks from a catalogue that has several splits.
+    `subset` picks from an annotation file that has several splits.
     """
 
-    mention: str
+    written: str
     place: Place
     roots: tuple[Path, ...] = (Path(),)
     subset: str | None = None
@@ -42,17 +42,17 @@ class Part(NamedTuple):
 
     def found(self) -> Path | None:
         # Cut down to its last word, valid/images would match the images of any split.
-        generic = Path(self.mention.replace("\\", "/")).name.lower() in IMAGE_FOLDERS
-        return next(filter(os.path.exists, places(self.mention, self.roots, keep=1 + generic)), None)
+        generic = Path(self.written.replace("\\", "/")).name.lower() in IMAGE_FOLDERS
+        return next(filter(os.path.exists, places(self.written, self.roots, keep=1 + generic)), None)
 
     def find(self) -> Path:
         """Called only once the split is wanted: a dataset is often copied without its other split."""
         if found := self.found():
             return found
-        raise FaultError(self.place, f"there is no {self.mention}", "Correct the path.")
+        raise FaultError(self.place, f"there is no {self.written}", "Correct the path.")
 
 
-class Contents(NamedTuple):
+class Layout(NamedTuple):
     """`splits` has some of the keys of SPLIT_WORDS, or only WHOLE.
 
     `trained_on_valid` is for VOC, whose val list is part of what its models train on. `unread_setting` is the error for
@@ -63,10 +63,10 @@ class Contents(NamedTuple):
     splits: dict[str, list[Part]]
     classes: ClassList | None
     trained_on_valid: bool = False
-    unread_setting: str | None = None
+    unread_setting: FaultError | None = None
 
 
-def from_data(path: Path) -> Contents:
+def from_data(path: Path) -> Layout:
     try:
         data = read_data(path)
         roots = (path.parent, Path(), above(path.parent))
@@ -87,15 +87,16 @@ def from_data(path: Path) -> Contents:
     except CfgError as problem:
         raise DatasetError(str(problem)) from None
     if not splits:
-        raise DatasetError(f"{path}:1: there is no train= or valid= line. Add one that names a list of images.")
+        raise FaultError(Place(path, 1), "there is no train= or valid= line", "Add one that names a list of images.")
     unread = None
     if "difficult" in data.entries:
-        unread = f"{data.place('difficult')}: difficult= is not read. Remove it, and use VOC's XML, which marks them."
-    return Contents(path, splits, classes, unread_setting=unread)
+        place = Place(path, data.entries["difficult"][0].line)
+        unread = FaultError(place, "difficult= is not read", "Remove it, and use VOC's XML, which marks them.")
+    return Layout(path, splits, classes, unread_setting=unread)
 
 
-def from_yaml(path: Path) -> Contents:
-    """The form that ultralytics reads. Its `download` script is never run."""
+def from_yaml(path: Path) -> Layout:
+    """The file that ultralytics reads. Its `download` script is never run."""
     settings, lines = _load_yaml(path)
     folder = path.parent
     roots: tuple[Path, ...] = (folder, Path(), above(folder))
@@ -104,14 +105,14 @@ def from_yaml(path: Path) -> Contents:
     splits = {}
     for split, words in SPLIT_WORDS.items():
         if key := next((word for word in words if settings.get(word)), None):
-            mentions = settings[key] if isinstance(settings[key], list) else [settings[key]]
-            splits[split] = [Part(text, Place(path, lines[key]), roots) for text in _texts(mentions, path, lines[key])]
+            paths = settings[key] if isinstance(settings[key], list) else [settings[key]]
+            splits[split] = [Part(text, Place(path, lines[key]), roots) for text in _texts(paths, path, lines[key])]
     if not splits:
-        raise DatasetError(f"{path}:1: there is no train: or val: key. Add one that names a folder or a list.")
-    return Contents(path, splits, _yaml_classes(settings.get("names"), path, lines.get("names", 1)))
+        raise FaultError(Place(path, 1), "there is no train: or val: key", "Add one that names a folder or a list.")
+    return Layout(path, splits, _yaml_classes(settings.get("names"), path, lines.get("names", 1)))
 
 
-def from_folder(folder: Path) -> Contents:
+def from_folder(folder: Path) -> Layout:
     described = sorted(path for path in folder.glob("[!.]*.data") if path.is_file()) or _dataset_yamls(folder)
     if len(described) == 1:
         logger.info("Reading %s.", described[0])
@@ -125,18 +126,18 @@ def from_folder(folder: Path) -> Contents:
         if found := _split_in([home for home in homes if home], words, listings):
             splits[split] = [Part.at(found)]
     # A lone folder called train or test is more likely a class than a split.
-    if len(splits) == 1 and _is_one_of_many(Path(next(iter(splits.values()))[0].mention)):
+    if len(splits) == 1 and _is_one_of_many(Path(next(iter(splits.values()))[0].written)):
         splits = {}
     if (project := folder / "annotations.xml").is_file():
         splits = _subsets(project) or splits
-    is_voc = "test" in splits and Path(splits["test"][0].mention).parent.name == "Main"
-    return Contents(folder, splits or {WHOLE: [Part.at(folder)]}, classes_near(folder), trained_on_valid=is_voc)
+    is_voc = "test" in splits and Path(splits["test"][0].written).parent.name == "Main"
+    return Layout(folder, splits or {WHOLE: [Part.at(folder)]}, classes_near(folder), trained_on_valid=is_voc)
 
 
-def from_file(path: Path) -> Contents:
-    """A list of images or a catalogue."""
+def from_file(path: Path) -> Layout:
+    """A list of images or an annotation file."""
     classes = None if path.suffix.lower() == ".json" else classes_near(path.parent)
-    return Contents(path, _subsets(path) or {WHOLE: [Part.at(path)]}, classes)
+    return Layout(path, _subsets(path) or {WHOLE: [Part.at(path)]}, classes)
 
 
 def classes_near(folder: Path) -> ClassList | None:
@@ -153,29 +154,29 @@ def classes_near(folder: Path) -> ClassList | None:
     return None
 
 
-def _subsets(catalogue: Path) -> dict[str, list[Part]]:
+def _subsets(annotation_file: Path) -> dict[str, list[Part]]:
     """The splits inside a CVAT project."""
-    subsets = {name.lower(): name for name in subsets_of(catalogue)} if catalogue.suffix.lower() == ".xml" else {}
+    subsets = {name.lower(): name for name in subsets_of(annotation_file)}
     chosen = {split: next(filter(None, map(subsets.get, words)), None) for split, words in SPLIT_WORDS.items()}
-    return {split: [Part.at(catalogue, subset)] for split, subset in chosen.items() if subset}
+    return {split: [Part.at(annotation_file, subset)] for split, subset in chosen.items() if subset}
 
 
 def _split_in(homes: Sequence[Path], words: Sequence[str], listings: FolderContents) -> Path | None:
-    """A list, a catalogue or else a folder named after a split, such as val.txt or val2017/."""
+    """A list, an annotation file or else a folder named after a split, such as val.txt or val2017/."""
     for word in words:
         table = rf"{word}([_-]?(labels|annotations))?\.(csv|xml)"  # these suffixes serve much else too
-        for form in (rf"{word}\.txt", rf"(instances_)?{word}\d*\.json", table, rf"{word}(\d{{4}})?"):
-            pattern = re.compile(form)
+        for name_pattern in (rf"{word}\.txt", rf"(instances_)?{word}\d*\.json", table, rf"{word}(\d{{4}})?"):
+            pattern = re.compile(name_pattern)
             for home in homes:
                 name = next((name for key, name in listings.of(home).items() if pattern.fullmatch(key)), None)
-                if name and (form != table or is_catalogue(home / name)):
+                if name and (name_pattern != table or is_annotation_file(home / name)):
                     return home / name
     return None
 
 
 def _is_one_of_many(path: Path) -> bool:
     others = [other for other in path.parent.glob("[!.]*") if other.is_dir() and other != path]
-    return path.is_dir() and any(other.name.lower() not in ("labels", "annotations") for other in others)
+    return path.is_dir() and any(other.name.lower() not in LABEL_FOLDERS for other in others)
 
 
 def _dataset_yamls(folder: Path) -> list[Path]:
@@ -198,14 +199,13 @@ def _load_yaml(path: Path) -> tuple[dict[str, Any], dict[str, int]]:
         loader = yaml.BaseLoader(text)
         root = loader.get_single_node()
         if not isinstance(root, yaml.MappingNode):
-            raise DatasetError(f"{path}:1: a dataset's YAML has the keys train, val and names. Check the file.")
+            raise FaultError(Place(path, 1), "a dataset's YAML has the keys train, val and names", "Check the file.")
         return loader.construct_document(root), {key.value: key.start_mark.line + 1 for key, _ in root.value}
     except (yaml.YAMLError, RecursionError) as cause:
         line = getattr(getattr(cause, "problem_mark", None), "line", 0) + 1
         problem = getattr(cause, "problem", None) or "it cannot be parsed"
-        raise DatasetError(
-            f"{path}:{line}: this is not valid YAML ({problem}). Indent with spaces, and put paths in single quotes."
-        ) from None
+        remedy = "Indent with spaces, and put paths in single quotes."
+        raise FaultError(Place(path, line), f"this is not valid YAML ({problem})", remedy) from None
 
 
 def _yaml_classes(names: Any, path: Path, line: int) -> ClassList | None:
@@ -214,11 +214,11 @@ def _yaml_classes(names: Any, path: Path, line: int) -> ClassList | None:
     if isinstance(names, dict):
         names = [names.get(str(number)) for number in range(len(names))]
     if not isinstance(names, list) or None in names:
-        raise DatasetError(f"{path}:{line}: names must be a list, or be numbered from 0 without a gap. Correct it.")
+        raise FaultError(Place(path, line), "names must be a list, or be numbered from 0 without a gap", "Correct it.")
     return ClassList(tuple(_texts(names, path, line)), str(path))
 
 
 def _texts(values: list[Any], path: Path, line: int) -> list[str]:
     if not all(isinstance(value, str) for value in values):
-        raise DatasetError(f"{path}:{line}: this must be text or a flat list of it. Correct it.")
+        raise FaultError(Place(path, line), "this must be text or a flat list of it", "Correct it.")
     return values
