@@ -43,9 +43,9 @@ class Setup:
     """What a run was started with, which `--resume` holds it to."""
 
     settings: str
-    """A digest of the cfg's settings."""
+    """A checksum of the cfg's settings."""
     examples: str
-    """A digest of the training labels."""
+    """A checksum of the training labels."""
     iterations: int
     engine: str
     valid: float = 0
@@ -89,7 +89,7 @@ def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 
 
 def read_checkpoint(path: Path, network: Network, settings: str) -> Checkpoint:
-    """`settings` is the digest of the network's cfg, which must be the one that the run was started with."""
+    """`settings` is the checksum of the network's cfg, which must be the one that the run was started with."""
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
             facts = json.loads(archive["facts"].tobytes())

@@ -1,14 +1,18 @@
-"""A dataset as training sees it: examples to learn from, and a split to measure on."""
+"""A dataset as training sees it: examples to learn from, a split to validate on, and its classes in a class tree."""
 
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
 
+from darkparse.darknet.cfg import Section, shorten
+from darkparse.darknet.name_matching import LEFT_OUT, numbering
 from darkparse.darknet.names import are_numbered, numbered
 from darkparse.darknet.network import Network
+from darkparse.darknet.tree import MAX_TREE_BYTES
 from darkparse.darknet.weights import Weights
 from darkparse.datasets.anchors import warn_of_misfits
 from darkparse.datasets.images import shared_images
@@ -16,15 +20,17 @@ from darkparse.datasets.labels import Classified, Indices, Labels
 from darkparse.datasets.reader import Dataset, Split
 from darkparse.datasets.scoring import Scores, check_scorable
 from darkparse.detection.geometry import choose_resize
-from darkparse.errors import DatasetError, logger, warn
+from darkparse.errors import CfgError, DatasetError, logger, warn
 from darkparse.evaluation.accuracy import Accuracy
 from darkparse.evaluation.evaluate import evaluate
+from darkparse.files.paths import find_mentioned
+from darkparse.files.reading import read_text
 from darkparse.graph.body import Body, build_graph
 from darkparse.model import Model
 from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import read_image
 from darkparse.training.batches import Example
-from darkparse.training.trees import mapped_nodes, node_names, nodes_of
+from darkparse.training.origin import names_beside
 from darkparse.zoo.locate import ModelFiles
 
 _Labelled = TypeVar("_Labelled", bound=Labels | Classified)
@@ -41,7 +47,7 @@ class TrainingData:
     validation: Labels | Classified | None
     pixel_range: PixelRange | None = None
 
-    def digest(self) -> str:
+    def checksum(self) -> str:
         """Changes with the images' names, order and labels, but not when the dataset is moved."""
         total = hashlib.sha256()
         for image, box, class_id in self.examples:
@@ -155,3 +161,43 @@ def _examples(labels: Labels | Classified) -> list[Example]:
         kept = boxless if len(boxless) else ~ignored
         examples.append(Example(image, box[kept], class_id[kept]))
     return examples
+
+
+def node_names(network: Network) -> tuple[str, ...]:
+    """As `detect` gives them: from a names file, where the tree has only WordNet's ids."""
+    assert network.tree
+    return tuple(names_beside(ModelFiles(Path(network.source)), network) or network.tree.names)
+
+
+def nodes_of(network: Network, names: Sequence[str]) -> list[int | None]:
+    """By name, or by number for a dataset without names. None for a class that the tree lacks."""
+    assert network.tree
+    own = node_names(network)
+    if are_numbered(names) or tuple(names) == own:
+        return [number if number < len(own) else None for number in range(len(names))]
+    by_name, by_id = numbering(own), numbering(network.tree.names)
+    return [next((node for node in (by_id(name), by_name(name)) if node != LEFT_OUT), None) for name in names]
+
+
+def mapped_nodes(network: Network) -> list[int] | None:
+    """The node of each class number of a box, if the head has `map=`."""
+    if not (path := map_file(network)):
+        return None
+    nodes = []
+    for number, line in enumerate(read_text(path, MAX_TREE_BYTES, CfgError).split("\n"), 1):
+        if word := line.strip():
+            if not (word.isdecimal() and len(word) < 10 and int(word) < network.classes):
+                raise CfgError(f"{path}:{number}: '{shorten(word)}' must be a node's number, below {network.classes}.")
+            nodes.append(int(word))
+    return nodes
+
+
+def map_file(network: Network) -> Path | None:
+    section: Section = network.outputs[0].section
+    if not (written := section.get("map", str)):
+        return None
+    if not network.tree:
+        raise section.error("training implements map= only together with tree=. Remove it.", "map")
+    if not (path := find_mentioned(written, Path(network.source))):
+        raise section.error(f"the map file {shorten(written)} is missing. Put it beside the cfg.", "map")
+    return path

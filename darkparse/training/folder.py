@@ -17,9 +17,8 @@ from darkparse.files.paths import StrPath
 from darkparse.files.writing import atomic_path, write_whole
 from darkparse.training.batches import Batches
 from darkparse.training.checkpoint import Checkpoint, Record, write_checkpoint
-from darkparse.training.data import TrainingData
-from darkparse.training.plots import IMAGES_SHOWN, write_batch, write_chart
-from darkparse.training.trees import map_file
+from darkparse.training.data import TrainingData, map_file
+from darkparse.training.progress import IMAGES_SHOWN, write_batch, write_chart
 
 _ENDINGS = (
     ".cfg", ".weights", ".names", ".onnx", "_last.weights", ".checkpoint.npz", ".log.csv", ".chart.png", ".batch.jpg",

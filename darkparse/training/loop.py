@@ -30,8 +30,8 @@ from darkparse.training.plan import (
     check_memory,
     check_plan,
     new_run,
+    resume_from_weights,
     resumed_run,
-    take_up,
 )
 from darkparse.training.progress import Progress, score_name
 from darkparse.training.recipe import Recipe, read_cfg, read_recipe
@@ -112,7 +112,7 @@ def train(
         data = read_training_data(source, network, valid or 0, seed or 0, pixel_range)
         run = new_run(network, recipe, data, start, names, seed=seed or 0, freeze=freeze or 0, valid=valid or 0)
         if start:
-            take_up(run, start, recipe, iterations, resume)
+            resume_from_weights(run, start, recipe, iterations, resume)
     setup = run.setup
     setup.iterations, setup.engine = iterations or setup.iterations, engine or setup.engine
     setup.patience = setup.patience if patience is None else patience

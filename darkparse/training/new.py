@@ -1,4 +1,4 @@
-"""`new`: the cfg that trains a base model on a dataset."""
+"""`new`: the cfg that trains a base model on a dataset, with its classes, size, anchors and schedule."""
 
 import math
 import os
@@ -10,9 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from darkparse.darknet.cfg import Count
 from darkparse.darknet.layers.heads import Region
+from darkparse.darknet.layers.spatial import Dropout
 from darkparse.darknet.names import are_numbered, read_names
-from darkparse.darknet.network import Network
+from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.darknet.sizes import Size
 from darkparse.datasets.anchors import cluster_anchors, warn_of_misfits
 from darkparse.datasets.labels import Classified, Labels
@@ -23,15 +25,22 @@ from darkparse.files.paths import StrPath, user_path
 from darkparse.files.reading import sha256_of
 from darkparse.files.writing import write_whole
 from darkparse.messages import counted
-from darkparse.training.detector import DETECTOR_SETTINGS, detector_from
-from darkparse.training.editing import Anchors, Draft, anchors_of, for_anchors, for_classes
-from darkparse.training.heads import class_rows, scoring_layers
+from darkparse.runtime.devices import memory_installed
+from darkparse.training.data import map_file, mapped_nodes, node_names, nodes_of
+from darkparse.training.editing import (
+    DETECTOR_SETTINGS,
+    Anchors,
+    Draft,
+    anchors_of,
+    detector_from,
+    for_anchors,
+    for_classes,
+)
 from darkparse.training.losses import losses_of
 from darkparse.training.origin import Origin, find_weights, names_beside, origin_of, with_note
-from darkparse.training.recipe import read_cfg, read_recipe, size_unit
-from darkparse.training.schedule import reschedule, set_batch, set_subdivisions
-from darkparse.training.start import kept_heads
-from darkparse.training.trees import map_file, mapped_nodes, node_names, nodes_of
+from darkparse.training.plan import memory_needed
+from darkparse.training.recipe import MAX_BATCH, Recipe, read_cfg, read_recipe, size_unit
+from darkparse.training.start import class_rows, kept_heads, scoring_layers
 from darkparse.zoo import official
 from darkparse.zoo.locate import locate
 
@@ -41,6 +50,14 @@ VALID_SHARE = 0.2
 _OTHER_SUFFIXES = (".weights", ".onnx", ".names", ".data", ".yaml", ".yml")
 _USUAL_SIDE = 416
 _SIDE = re.compile(r"(?<![a-z])(left|right)(?![a-z])", re.IGNORECASE)
+
+BATCH = 16
+MULTI_SCALE_ITERATIONS = 3000  # a shorter run ends sooner and no worse at one size
+_MEMORY_WANTED = 4e9  # bytes, so that the cfg also trains on a laptop
+_LEAST_MINI_BATCH = 4  # batch norm is noisy on fewer
+_LONGEST_BURN_IN = 1000
+_CLASSIFIER_RATE = 0.01  # ImageNet's recipes have 0.1, for batches of 128
+_FEW_VALUES = 64
 
 
 def new_cfg(
@@ -89,7 +106,7 @@ def new_cfg(
         _set_anchors(draft, labels, kept, k)
     else:
         _set_size(draft, size)
-    if _is_handed(labels.names, isinstance(labels, Labels)):
+    if _changes_when_mirrored(labels.names, isinstance(labels, Labels)):
         draft.change_net("No mirroring, which would falsify characters, or left and right", flip=0)
     batch = set_batch(draft, batch)
     reschedule(draft, iterations or max(LEAST_ITERATIONS, round(EPOCHS * len(labels) / batch / 100) * 100))
@@ -105,7 +122,7 @@ def new_cfg(
         f"at {network.input.width}x{network.input.height}, "
         f"{recipe.max_batches:,} iterations of {recipe.batch}. Train it with:"
     )
-    words = ["darkparse", "train", output, data, *(["--weights", start.mention] if start.mention else [])]
+    words = ["darkparse", "train", output, data, *(["--weights", start.argument] if start.argument else [])]
     words += ["--names", names] if names else []
     words += [] if dataset.has("train") and dataset.has("valid") else ["--valid", str(VALID_SHARE)]
     logger.info(
@@ -121,7 +138,7 @@ class _Start:
         files = locate(base, download=False)
         self._official = None if weights or Path(base).is_file() else official.MODELS.get(str(base).lower())
         self.path = find_weights(weights) if weights else files.weights
-        self.mention = weights or (base if self._official else self.path)
+        self.argument = weights or (base if self._official else self.path)
         if self.path:
             self.origin = origin_of(self.path, network, names)
         elif names or self._official:
@@ -203,7 +220,9 @@ def _set_anchors(draft: Draft, labels: Labels, kept: Origin | None, k: int | Non
         )
         return
     reason = f"Anchors clustered on the boxes, with a mean IoU of {clusters.mean_iou:.2f}, each owned by one head"
-    draft.change(reason, for_anchors(network, _dealt(network, [tuple(size) for size in clusters.anchors.tolist()])))
+    draft.change(
+        reason, for_anchors(network, _shared_among_heads(network, [tuple(size) for size in clusters.anchors.tolist()]))
+    )
     if not kept:
         sections = [
             placed.section
@@ -214,17 +233,96 @@ def _set_anchors(draft: Draft, labels: Labels, kept: Origin | None, k: int | Non
         draft.change(reason, [(section, {"rescore": 0}) for section in sections])
 
 
-def _dealt(network: Network, anchors: list[tuple[float, ...]]) -> Anchors:
+def _shared_among_heads(network: Network, anchors: list[tuple[float, ...]]) -> Anchors:
     """Ascending anchors shared among the heads in the base's proportions, the smallest to the finest grid."""
     heads = sorted(network.heads, key=lambda pair: -pair[1].shape.width)
     shares = np.cumsum([0, *(head.boxes_per_cell for head, _ in heads)])
     spare = len(anchors) - len(heads)
     ends = shares if shares[-1] == len(anchors) else np.arange(len(shares)) + spare * shares // shares[-1]
-    dealt = {placed.index: anchors[ends[at] : ends[at + 1]] for at, (_, placed) in enumerate(heads)}
-    return [dealt[placed.index] for _, placed in network.heads]
+    shared = {placed.index: anchors[ends[at] : ends[at + 1]] for at, (_, placed) in enumerate(heads)}
+    return [shared[placed.index] for _, placed in network.heads]
 
 
-def _is_handed(names: Sequence[str], boxed: bool) -> bool:
+def _changes_when_mirrored(names: Sequence[str], boxed: bool) -> bool:
     """Whether the classes look like digits or letters, or tell left from right. Boxes without names are numbered."""
     characters = 2 * sum(len(name) == 1 for name in names) > len(names) and not (boxed and are_numbered(names))
     return characters or any(map(_SIDE.search, names))
+
+
+def reschedule(draft: Draft, total: int) -> None:
+    base = draft.network.section.read(Recipe)
+    burn_in = min(total // 10, base.burn_in or _LONGEST_BURN_IN)
+    draft.change_net("The length of the run, with up to a tenth of it to warm up", max_batches=total, burn_in=burn_in)
+    if base.max_batches and base.rate(base.max_batches) < base.rate(max(base.burn_in, base.max_batches // 4, 1)):
+        draft.change_net("The base's schedule, scaled to that length", **_scaled_policy(base, total / base.max_batches))
+    else:
+        steps = f"{math.ceil(total * 0.8)},{math.ceil(total * 0.9)}"
+        draft.change_net(
+            "A rate that falls at the end, which the base lacks", policy="steps", steps=steps, scales=".1,.1"
+        )
+    if base.ema_alpha:
+        spans = len(base.averaged), len(draft.network.section.read(Recipe).averaged)
+        alpha = f"{base.ema_alpha ** ((spans[0] or spans[1]) / spans[1]):.6g}" if spans[1] else None
+        reason = "An average over the same share of the run" if alpha else "Too short a run for the moving average"
+        draft.change_net(reason, ema_alpha=alpha)
+    # A temporary freeze guards loaded layers while the rate warms up, so it keeps its place in that.
+    old, new = (0, base.burn_in, max(base.max_batches, base.burn_in)), (0, burn_in * bool(base.burn_in), total)
+    changes = []
+    for placed in draft.network.layers:
+        if (until := placed.section.get("stopbackward", Count, 0)) > 1:
+            scaled = round(float(np.interp(until, old, new))) if old[-1] else min(until, burn_in)
+            changes.append((placed.section, {"stopbackward": scaled if scaled > 1 else None}))  # 1 would mean for ever
+    draft.change("Layers frozen for the same share of the run", changes)
+    if not draft.network.heads and base.learning_rate > _CLASSIFIER_RATE:
+        draft.change_net("A rate that a small batch can bear", learning_rate=_CLASSIFIER_RATE)
+    if total < base.max_batches:
+        excessive = [
+            (placed.section, {"probability": 0.5}) for placed in draft.network.layers if _drops_too_much(placed)
+        ]
+        draft.change("Less dropout, as a shorter run cannot learn through so few values", excessive)
+    if total < MULTI_SCALE_ITERATIONS:
+        _use_one_size(draft, f"One size, which is quicker and no worse under {MULTI_SCALE_ITERATIONS:,} iterations")
+
+
+def _use_one_size(draft: Draft, reason: str) -> None:
+    sections = [placed.section for _, placed in draft.network.heads]
+    draft.change(reason, [(section, {"random": 0}) for section in sections if "random" in section.entries])
+
+
+def _drops_too_much(placed: PlacedLayer) -> bool:
+    dropped = placed.section.get("probability", float, 0.5) if isinstance(placed.layer, Dropout) else 0
+    return bool(dropped > 0.5 and (1 - dropped) * placed.shape.size < _FEW_VALUES)
+
+
+def _scaled_policy(base: Recipe, ratio: float) -> dict[str, object]:
+    def scaled(iteration: int) -> int:
+        return math.ceil(iteration * ratio) if iteration > 0 else iteration
+
+    settings: dict[str, dict[str, object]] = {
+        "steps": {"steps": ",".join(str(scaled(step)) for step in base.steps)},
+        "step": {"step": scaled(base.step)},
+        "exp": {"gamma": f"{min(abs(base.gamma), 1) ** (1 / ratio):.8g}"},
+        "sigmoid": {"step": scaled(base.step), "gamma": f"{base.gamma / ratio:.8g}"},
+        "sgdr": {"sgdr_cycle": scaled(base.sgdr_cycle) or None},
+    }
+    return settings.get(base.policy, {})
+
+
+def set_batch(draft: Draft, wanted: int | None) -> int:
+    if wanted and wanted > MAX_BATCH:
+        raise ModelError(f"batch must be {MAX_BATCH:,} or less, not {wanted:,}.")
+    batch = wanted or BATCH
+    draft.change_net("The batch" if wanted else "A small batch, which gives more steps in the same time", batch=batch)
+    return batch
+
+
+def set_subdivisions(draft: Draft, batch: int) -> None:
+    """The largest passes that fit the memory wanted, or else the machine's."""
+    sizes = [size for size in range(batch, 0, -1) if batch % size == 0]
+    least = min((size for size in sizes if size >= _LEAST_MINI_BATCH), default=batch)
+    if memory_needed(draft.network, least) > (room := memory_installed() / 2):
+        _use_one_size(draft, "One size, since the larger ones would not fit this machine's memory")
+    wanted = min(room, max(_MEMORY_WANTED, memory_needed(draft.network, least)))
+    images = next((size for size in sizes if memory_needed(draft.network, size) <= wanted), 1)
+    reason = f"Passes of {images}, which need about {memory_needed(draft.network, images) / 1e9:.1f} GB"
+    draft.change_net(reason, subdivisions=batch // images)

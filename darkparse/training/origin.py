@@ -23,7 +23,7 @@ from darkparse.zoo.locate import ModelFiles, locate
 
 _NOTE = "# darkparse new fitted this cfg to these weights: "
 _NOTE_LINE = re.compile(f"^{_NOTE}(.*)\n", re.MULTILINE)
-_OWN_COMMENTS = re.compile(r"^# darkparse (new fitted|cfg) .*\n", re.MULTILINE)  # the note, and the seal
+_OWN_COMMENTS = re.compile(r"^# darkparse (new fitted|cfg) .*\n", re.MULTILINE)  # the note, and 0.2.0's checksum
 _DARKNET_ENDING = re.compile(r"_(last|best|final|ema|\d+)$")
 
 

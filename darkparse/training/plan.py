@@ -1,19 +1,25 @@
-"""A run before its first step: made or resumed, and checked."""
+"""A run before its first step: made or resumed, and checked against the cfg and the machine's memory."""
 
 import hashlib
 from pathlib import Path
 
+from darkparse.darknet.layers.merging import Shortcut
 from darkparse.darknet.network import Network
 from darkparse.darknet.weights import read_header
 from darkparse.errors import DatasetError, ModelError, logger, warn
 from darkparse.files.paths import StrPath
+from darkparse.runtime.devices import memory_installed
 from darkparse.training.checkpoint import Checkpoint, Setup, read_checkpoint
 from darkparse.training.data import TrainingData
 from darkparse.training.engines import ENGINES
-from darkparse.training.memory import memory_installed, memory_needed
-from darkparse.training.recipe import Recipe, frozen_layers
+from darkparse.training.recipe import Recipe, frozen_layers, training_sizes
 from darkparse.training.start import starting_weights
 from darkparse.training.trainer import State
+
+_PROCESS = 600e6  # the libraries, the batches being made and some decoded images
+_PARAMETER_COPIES = 7  # values, momentum, gradients, and the model that is validated
+_FEATURE_MAP_COPIES = 1.4  # of a layer's output: its activation's input, and a share of the temporaries
+_ON_OPERATORS = 2.5  # times as much, since every operator's result is kept
 
 
 def new_run(
@@ -28,11 +34,11 @@ def new_run(
     valid: float,
 ) -> Checkpoint:
     start, fresh = starting_weights(network, weights, seed, data.names, names)
-    setup = Setup(_digest(network), data.digest(), recipe.max_batches, ENGINES[0], valid)
+    setup = Setup(_settings_checksum(network), data.checksum(), recipe.max_batches, ENGINES[0], valid)
     return Checkpoint(setup, State(start, seed, freeze, fresh))
 
 
-def take_up(run: Checkpoint, weights: Path, recipe: Recipe, iterations: int | None, resume: bool) -> None:
+def resume_from_weights(run: Checkpoint, weights: Path, recipe: Recipe, iterations: int | None, resume: bool) -> None:
     """With `resume`, go on from the iteration at which Darknet saved the weights. Otherwise, say if that could be."""
     done, total = read_header(weights)[0].seen // recipe.images, iterations or recipe.max_batches
     if resume and run.state.fresh:
@@ -50,7 +56,7 @@ def take_up(run: Checkpoint, weights: Path, recipe: Recipe, iterations: int | No
 
 
 def resumed_run(path: Path, network: Network, **given: float | None) -> Checkpoint:
-    run = read_checkpoint(path, network, _digest(network))
+    run = read_checkpoint(path, network, _settings_checksum(network))
     for name, kept in (("seed", run.state.seed), ("freeze", run.state.freeze), ("valid", run.setup.valid)):
         if given[name] not in (None, kept):
             raise ModelError(f"{path} was trained with --{name} {kept}. Leave out --{name} to resume it.")
@@ -59,7 +65,7 @@ def resumed_run(path: Path, network: Network, **given: float | None) -> Checkpoi
 
 
 def check_examples(path: Path, run: Checkpoint, data: TrainingData) -> None:
-    if run.setup.examples != data.digest():
+    if run.setup.examples != data.checksum():
         raise DatasetError(
             f"{path} was trained on other images or labels. Give that dataset, or start a new run with --weights "
             "from its last weights."
@@ -111,8 +117,19 @@ def check_memory(network: Network, recipe: Recipe, run: Checkpoint) -> None:
         )
 
 
-def _digest(network: Network) -> str:
+def _settings_checksum(network: Network) -> str:
     """Of the settings alone, so that comments and spacing may change."""
     sections = [network.section, *(placed.section for placed in network.layers)]
     settings = [sorted((key, "".join(lines[0].value.split())) for key, lines in s.entries.items()) for s in sections]
     return hashlib.sha256(ascii(settings).encode()).hexdigest()
+
+
+def memory_needed(network: Network, images: int, frozen: int = 0, engine: str = ENGINES[0]) -> float:
+    """An estimate of the peak in bytes on a CPU, for passes of this many images at the largest training size."""
+    layers = network.resized(training_sizes(network)[-1]).layers
+    kept = (placed for placed in layers[frozen:] if placed.stored or isinstance(placed.layer, Shortcut))
+    values = (
+        _FEATURE_MAP_COPIES * sum(placed.shape.size for placed in kept) * (1 if engine == ENGINES[0] else _ON_OPERATORS)
+    )
+    values = max(values, 2 * max(placed.shape.size for placed in layers))
+    return _PROCESS + 4 * (images * values + _PARAMETER_COPIES * network.parameter_count)

@@ -247,11 +247,12 @@ def test_a_replaced_run_stays_until_the_new_one_saves_and_a_folder_has_one_write
     assert contents(here / "out") == before
 
 
-def test_a_checkpoint_of_the_first_release_resumes(here, squares, no_chart):
-    """Written by darkparse 1748e34, after 2 iterations on these squares."""
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_checkpoint_of_an_earlier_release_resumes(here, squares, no_chart, version):
+    """Written by darkparse 0.1.0 and 0.2.0, after 2 iterations on these squares."""
     (here / "old.cfg").write_text(net(64, 64, 4, max_batches=4) + conv(4, stride=16) + HEAD + REGION)
     (here / "out").mkdir()
-    shutil.copy(Path(__file__).with_name("format-1.checkpoint.npz"), here / "out/old.checkpoint.npz")
+    shutil.copy(Path(__file__).with_name(f"format-{version}.checkpoint.npz"), here / "out/old.checkpoint.npz")
     shutil.copy("old.cfg", "out")
     resumed = darkparse.train("old.cfg", squares, output="out", resume=True, iterations=4)
     whole = darkparse.train("old.cfg", squares, output="whole")

@@ -9,8 +9,8 @@ from darkparse.darknet.weights import write_weights
 from darkparse.datasets.anchors import shape_iou
 from darkparse.datasets.reader import read_dataset
 from darkparse.sources.images import write_image
-from darkparse.training.detector import detector_from
-from darkparse.training.memory import memory_needed
+from darkparse.training.editing import detector_from
+from darkparse.training.plan import memory_needed
 from darkparse.training.recipe import frozen_layers, read_recipe
 from darkparse.zoo.bundled import CFG_FOLDER
 from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, seeded, write_squares
@@ -175,7 +175,7 @@ def test_every_anchor_of_yolov4_tiny_has_a_head(here, shared, k):
 
 @pytest.mark.parametrize("memory", [4e9, 8e9, 64e9])
 def test_yolov4_custom_fits_the_memory_and_is_frozen_only_briefly(here, shared, monkeypatch, memory):
-    monkeypatch.setattr("darkparse.training.schedule.memory_installed", lambda: memory)
+    monkeypatch.setattr("darkparse.training.new.memory_installed", lambda: memory)
     base = shared / "conformance/alexeyab/yolov4-custom.cfg"
     network = read_network(darkparse.new_cfg(base, shared / "data/datasets/bccd", "mine.cfg"))
     assert memory_needed(network, read_recipe(network).mini_batch) < min(memory, 9e9)
