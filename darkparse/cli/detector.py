@@ -1,12 +1,13 @@
+"""Darknet's `detector test` and `detector map`. Its other commands are translated in `darknet_commands`."""
+
 from __future__ import annotations
 
-import os
-import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from darkparse.cli.darknet_commands import choose_gpu, refuse_unknown_flags
 from darkparse.cli.options import FRACTION, PATH, load_announced, overwrite_option, together
 from darkparse.errors import ModelError
 
@@ -16,12 +17,7 @@ if TYPE_CHECKING:
 
 class _DarknetCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Click would take an unknown `-flag` for several letters, and name only the first."""
-        args = [word.removesuffix("\r") for word in args]  # as Darknet does, for scripts with Windows line endings
-        known = {name for parameter in self.get_params(ctx) for name in parameter.opts}
-        for word in args:
-            if re.fullmatch(r"-[a-zA-Z]\w*", word) and word not in known:
-                raise click.UsageError(f"Darknet's flag {word} is not supported here. Leave it out.", ctx)
+        refuse_unknown_flags(args, [name for parameter in self.get_params(ctx) for name in parameter.opts])
         return super().parse_args(ctx, args)
 
 
@@ -36,7 +32,7 @@ _shared = together(
     click.argument("weights", type=PATH, required=False),
     click.option("-hier", type=FRACTION, default=0.5, help="Confidence needed to descend a class tree."),
     click.option("-letter_box", is_flag=True, help="Keep each image's aspect ratio, even if the cfg does not."),
-    click.option("-i", "card", type=int, metavar="N", help="The GPU's number. Below 0, the CPU."),
+    click.option("-i", "gpu", type=int, metavar="N", help="The GPU's number. Below 0, the CPU."),
     click.option("-nogpu", is_flag=True, help="Run on the CPU."),
     _unused("-gpus"),
     _unused("-map", "-clear", is_flag=True),
@@ -45,9 +41,10 @@ _shared = together(
 
 @click.group()
 def command() -> None:
-    """Darknet's `detector test` and `detector map`.
+    """Darknet's `detector` command.
 
-    They take Darknet's arguments, and print and write what it does.
+    `test` and `map` take Darknet's arguments, and print and write what it does. `demo`, `train`, `calc_anchors` and
+    `recall` take its arguments too, and run `detect`, `train`, `anchors` and `eval`.
 
     \b
     Example:
@@ -59,7 +56,7 @@ def command() -> None:
 @_shared
 @click.argument("image", type=PATH, required=False)
 @click.option("-thresh", type=FRACTION, default=0.25, help="Report boxes that score above this.")
-@click.option("-ext_output", is_flag=True, help="Print where each box is.")
+@click.option("-ext_output", is_flag=True, help="Print each bounding box's coordinates.")
 @click.option("-dont_show", is_flag=True, help="Open no window.")
 @click.option("-out", type=PATH, metavar="FILE", help="Write all boxes as JSON.")
 @click.option("-save_labels", is_flag=True, help="Write each image's boxes to its label file.")
@@ -87,7 +84,7 @@ def test(
 
 @command.command("map", cls=_DarknetCommand)
 @_shared
-@click.option("-iou_thresh", type=FRACTION, default=0.5, help="The overlap with a label that makes a box right.")
+@click.option("-iou_thresh", type=FRACTION, default=0.5, help="The IoU that makes a box a true positive.")
 @click.option("-points", type=click.IntRange(0), default=0, help="Recalls to average over: 11, 101, or 0 for all.")
 @click.option("-thresh", type=FRACTION, default=0.25, help="The confidence at which TP, FP and FN are counted.")
 @_unused("-dont_show", "-ext_output", is_flag=True)
@@ -116,13 +113,10 @@ def mean_average_precision(iou_thresh: float, points: int, thresh: float, hier: 
     )
 
 
-def _load(data: str, cfg: str, weights: str | None, letter_box: bool, card: int | None, nogpu: bool) -> Model:
-    if card is not None and card > 0:  # counted among the visible cards, as CUDA counts them
-        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-        os.environ["CUDA_VISIBLE_DEVICES"] = str(card) if visible is None else "".join(visible.split(",")[card:][:1])
+def _load(data: str, cfg: str, weights: str | None, letter_box: bool, gpu: int | None, nogpu: bool) -> Model:
+    device = choose_gpu(-1 if nogpu else gpu or 0)
     from darkparse.zoo.locate import files_at
 
     files = files_at(cfg, weights)
-    device = "cpu" if nogpu or (card or 0) < 0 else "auto"
     resize = "letterbox" if letter_box else None
     return load_announced(model=files.model, weights=files.weights, data=data, resize=resize, device=device)

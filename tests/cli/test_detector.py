@@ -2,8 +2,8 @@
 
 import json
 import re
-import shlex
 import shutil
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -13,10 +13,12 @@ import numpy as np
 import pytest
 
 from darkparse.cli import main
+from darkparse.cli.darknet_commands import as_our_command, flags_last
 from darkparse.cli.darknet_output import json_writer
 from darkparse.detection.results import Detections
 from tests import spots
 from tests.nets import noise_image, weights_bytes, write_model
+from tests.training import small
 from tools.parity import IMAGES, MODELS
 
 NUMBER = re.compile(r" *-?\d+\.?\d*")
@@ -192,30 +194,105 @@ def test_mistakes_are_named(cli, tiny):
     assert "too small" in cli(*TEST, "a.png").stderr
 
 
+MODEL = "-m m.cfg --weights m.weights --data o.data"
+
+
 @pytest.mark.parametrize(
-    ("theirs", "ours"),
+    ("theirs", "ours", "ignored"),
     [
-        ("detector train o.data m.cfg m.conv.23 -dont_show -map", "train m.cfg o.data --weights m.conv.23"),
-        ("detector train o.data m.cfg -gpus 0,1", "train m.cfg o.data"),
-        ("detector demo o.data m.cfg m.weights -c 1", "detect 1 -m m.cfg --weights m.weights --data o.data --show"),
+        ("detector -map -dont_show train o.data m.cfg m.conv.23", "train m.cfg o.data --weights m.conv.23", ""),
+        (
+            "detector train o.data m.cfg m.weights -i -1",
+            "train m.cfg o.data --weights m.weights --resume --device cpu",
+            "",
+        ),
+        ("-clear detector train o.data m.cfg m.weights", "train m.cfg o.data --weights m.weights", ""),
+        ("detector train o.data m.cfg --iterations 5 -gpus 0,1", "train m.cfg o.data --iterations 5", "-gpus"),
+        ("detector demo o.data m.cfg m.weights -c 1 -ext_output", f"detect 1 {MODEL} --show", ""),
         (
             "detector demo o.data m.cfg m.weights -thresh .4 rtsp://me:hunter2@cam/ -dont_show -out_filename r.mp4",
-            "detect 'rtsp://***@cam/' -m m.cfg --weights m.weights --data o.data --conf .4 -o r.mp4",
+            f"detect 'rtsp://***@cam/' {MODEL} --conf .4 -o r.mp4",
+            "",
         ),
         (
-            "detector calc_anchors o.data -num_of_clusters 9 -width 608 -height 352",
-            "anchors o.data -k 9 --size 608x352",
+            "detector demo o.data m.cfg m.weights -json_file_output r.json -prefix img -http_port 8090 -mjpeg_port 80",
+            f"detect 0 {MODEL} --show --format darknet --results r.json",
+            "-prefix, -http_port, -mjpeg_port",
         ),
-        ("detect m.cfg m.weights dog.jpg -thresh 0.1", "detect dog.jpg -m m.cfg --weights m.weights --conf 0.1"),
-        ("classifier predict o.data m.cfg m.weights", "classify IMAGE -m m.cfg --weights m.weights --data o.data"),
-        ("partial m.cfg m.weights m.conv.23 23", "train YOUR.cfg YOUR.data --weights m.weights"),
+        (
+            "detector calc_anchors o.data -num_of_clusters 9 -width 608 -height 352 -show",
+            "anchors o.data --size 608x352 -k 9",
+            "-show",
+        ),
+        ("detect -thresh 0.1 m.cfg m.weights dog.jpg", "detect dog.jpg -m m.cfg --weights m.weights --conf 0.1", ""),
+        ("classifier predict o.data m.cfg m.weights -t 3", f"classify - {MODEL} --top 3", ""),
+        ("classifier valid o.data m.cfg m.weights", "eval o.data -m m.cfg --weights m.weights", ""),
     ],
 )
-def test_darknets_other_commands_print_ours(cli, theirs, ours):
-    result = cli(*theirs.split())
-    assert (result.exit_code, result.stderr.splitlines()[-1]) == (2, f"  darkparse {ours}")
-    name, *words = shlex.split(ours)
+def test_darknets_other_commands_become_ours_and_no_flag_is_lost(here, capsys, theirs, ours, ignored):
+    Path("m.conv.23").write_bytes(struct.pack("<iiiq", 0, 2, 5, 0))
+    Path("m.weights").write_bytes(struct.pack("<iiiq", 0, 2, 5, 6400))
+    name, *words = as_our_command(theirs.split())
+    said = capsys.readouterr().err
+    assert said.endswith(f"Running: darkparse {ours}\n")
+    assert re.findall("are ignored: (.*)", said) == [ignored] * bool(ignored)
     main.get_command(None, name).make_context(name, words)  # raises unless our command takes them
+
+
+@pytest.mark.parametrize(
+    ("theirs", "message"),
+    [
+        ("partial m.cfg m.weights m.conv.23 23", "darkparse train YOUR.cfg YOUR.data --weights m.weights"),
+        ("classifier test o.data m.cfg m.weights", f"darkparse classify LIST {MODEL}"),
+        ("detector valid o.data m.cfg m.weights -out r", f"{MODEL} --conf 0.001 --format coco --results r.json"),
+        ("detector demo o.data m.cfg m.weights -fancy 8090", "flag -fancy is not supported"),
+        ("detector demo o.data m.cfg", "takes DATA CFG WEIGHTS [VIDEO]"),
+    ],
+)
+def test_what_is_not_run_is_explained(cli, theirs, message):
+    result = cli(*theirs.split())
+    assert result.exit_code == 2 and message in result.stderr
+
+
+@pytest.mark.parametrize("words", ["detect 0 -m m.cfg --show", "detect -m m.cfg a.jpg", "-h", "anchors -i -k 3"])
+def test_our_own_command_lines_are_left_alone(words):
+    assert as_our_command(words.split()) == words.split()
+
+
+def test_flags_may_stand_before_the_command(cli, tiny):
+    for words in (flags_last(["-nogpu", "-thresh", ".4", *TEST]), ["detector", "-thresh", ".4", *TEST[1:]]):
+        assert cli(*words, "a.png").stdout.endswith("seconds.\ncat: 60%\ncat: 60%\n")
+
+
+def test_demo_writes_darknets_json(cli, tiny):
+    video = cv2.VideoWriter("v.avi", cv2.VideoWriter_fourcc(*"MJPG"), 10, (160, 80))
+    for _ in range(3):
+        video.write(noise_image(160, 80))
+    video.release()
+    flags = "-dont_show", "-json_file_output", "r.json", "-thresh", ".4", "-out_filename", "out.avi", "-dontdraw_bbox"
+    assert cli("detector", "demo", *TEST[2:], "v.avi", *flags).exit_code == 0 and Path("out.avi").exists()
+    frames = json.loads(Path("r.json").read_text())
+    assert [[box["name"] for box in frame["objects"]] for frame in frames] == [["cat", "cat"]] * 3
+
+
+def test_calc_anchors_finds_the_size_of_the_boxes(cli, tiny):
+    for name in ("a.txt", "b.txt"):
+        Path(name).write_text("0 0.5 0.5 0.25 0.5\n")
+    Path("obj.data").write_text("classes=3\nnames=obj.names\ntrain=list.txt\n")
+    result = cli("detector", "calc_anchors", "obj.data", "-num_of_clusters", 1, "-width", 640, "-height", 320)
+    assert re.search(r"anchors ?= ?160, ?160\n", result.stdout)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("flags", "iterations"), [((), [5, 6]), (("-clear",), [1, 2, 3, 4, 5, 6])])
+def test_train_resumes_unless_cleared(cli, here, flags, iterations):
+    cfg = small.net(64, 64, 8, max_batches=6) + small.conv(8, stride=2) + small.HEAD + small.REGION
+    Path("m.cfg").write_text(cfg)
+    data = small.write_squares(here / "squares")
+    assert cli("detector", "train", data, "m.cfg", "-dont_show", "--iterations", 4, "-o", "backup").exit_code == 0
+    assert cli("detector", "-map", "train", data, "m.cfg", "backup/m_last.weights", *flags).exit_code == 0
+    logged = np.genfromtxt("runs/m/m.log.csv", delimiter=",", names=True)["iteration"]
+    assert [number for number in logged if number] == iterations
 
 
 def test_map_refuses_a_classifier(cli, here):
