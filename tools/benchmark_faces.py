@@ -15,6 +15,7 @@ from contextlib import chdir, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
+from threading import Thread
 
 import cv2
 from urllib3 import encode_multipart_formdata
@@ -113,19 +114,25 @@ def serve(model, conf, paths, rounds):
     head = "POST /v1/vision/detection HTTP/1.1\r\nhost: x\r\ncontent-type: {}\r\ncontent-length: {}\r\n\r\n"
     forms = [encode_multipart_formdata({"image": ("image", image)}) for image in images]
     requests = [head.format(kind, len(body)).encode() + body for body, kind in forms]
-    with server("-m", model.files.model, "--conf", str(conf)) as (port, _), ThreadPoolExecutor(CLIENTS) as pool:
+    with server("-m", model.files.model, "--conf", str(conf)) as (port, *_), ThreadPoolExecutor(CLIENTS) as pool:
         compare("serve to one client, against detect", lambda: client(requests), one_by_one, len(paths), rounds)
         compare(f"serve to {CLIENTS} clients, against stream", crowd, streamed, 4 * len(paths), rounds)
 
 
 @contextmanager
 def server(*options):
-    """`darkparse serve` on a free port of loopback. Gives the port and the process."""
+    """`darkparse serve` on a free port of loopback. Gives the port, the process, and a list that its log fills."""
     with subprocess.Popen([*COMMAND, "serve", "--port", "0", *options], stderr=subprocess.PIPE, text=True) as process:
+        log = []
+        reader = Thread(target=lambda: log.extend(process.stderr))
         try:
-            yield next(int(at[1]) for line in process.stderr if (at := re.search(r"//127.0.0.1:(\d+)", line))), process
+            port = next(int(at[1]) for line in process.stderr if (at := re.search(r"//127.0.0.1:(\d+)", line)))
+            reader.start()
+            yield port, process, log
         finally:
             process.terminate()
+            if reader.is_alive():
+                reader.join()
 
 
 def main():

@@ -122,7 +122,7 @@ def as_our_command(words: list[str]) -> list[str]:
         ours.append("--show")
     if counterpart is _TRAIN and "WEIGHTS" in given:
         ours += ["--weights", given["WEIGHTS"], *["--resume"] * _resumes(given["WEIGHTS"], flags)]
-    if "-i" in counterpart.options and choose_gpu(click.INT.convert(flags.get("-i", 0), None, None)) == "cpu":
+    if "-i" in counterpart.options and choose_gpu(click.INT(flags.get("-i", "0"))) == "cpu":
         flags["-nogpu"] = ""
     ours += [word.format(value) for flag, value in flags.items() for word in counterpart.options.get(flag, "").split()]
     honoured = set(counterpart.options) - ({"-ext_output"} if "--results" in ours else set())  # no table is printed

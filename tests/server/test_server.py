@@ -2,10 +2,13 @@
 
 import json
 import re
+import shutil
 import signal
 import socket
+import subprocess
 import sys
 import time
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPResponse
@@ -17,18 +20,21 @@ import pytest
 from urllib3 import encode_multipart_formdata
 
 import darkparse
-from darkparse.server.access import bound_socket
-from darkparse.server.limits import Limits
 from tests.nets import noise_image, write_model
 from tools.benchmark_faces import server
+from tools.conformance import ROOT
 
 pytest.importorskip("starlette", reason="needs the serve extra")
 
-from darkparse.server.app import Settings, warm_app
-from darkparse.server.connections import serve
+from prometheus_client.parser import text_string_to_metric_families
+
+from darkparse.server.app import App, Detector, Settings
+from darkparse.server.limits import Limits
+from darkparse.server.listener import bound_socket, serve
 
 JPEG = cv2.imencode(".jpg", noise_image())[1].tobytes()
 DETECTION = "/v1/vision/detection"
+LOG_LINE = re.compile(r"[-+:.T\d]+ 127.0.0.1 (GET|POST) /\S* \d{3} [\d.]+ ms( \w+: \d+ objects?)?\n")
 
 
 @pytest.fixture(scope="module")
@@ -42,11 +48,14 @@ def model(cfg):
 
 
 @contextmanager
-def running(model, **settings):
+def running(model, limits=None, **settings):
     """Gives the port."""
-    settings, stop = Settings(lambda conf: model.criteria(conf or 0.25), ["base"], **settings), Event()
+    limits, stop = limits or Limits(), Event()
+    detector = Detector(model, ["base"], lambda conf: model.criteria(conf or 0.25), limits)
     with bound_socket("127.0.0.1", 0, may_be_public=False) as listener:
-        thread = Thread(target=serve, args=(warm_app(model, settings), listener, settings.limits, stop.is_set))
+        thread = Thread(
+            target=serve, args=(App(Settings([detector], **settings), limits), listener, limits, stop.is_set)
+        )
         listener.listen()
         thread.start()
         try:
@@ -67,7 +76,18 @@ def ask(port, path, body=None, method="POST", **headers):
         connection.request(method, path, body, {name.replace("_", "-"): value for name, value in headers.items()})
         response = connection.getresponse()
         assert not [name for name in response.headers if name.lower().startswith("access-control")]
-        return response.status, json.load(response)
+        is_json = response.headers["content-type"] == "application/json"
+        return response.status, json.load(response) if is_json else response.read().decode()
+
+
+def metric(port, name, **headers):
+    """Each value by its labels."""
+    families = text_string_to_metric_families(ask(port, "/metrics", method="GET", **headers)[1])
+    return {tuple(one.labels.values()): one.value for family in families for one in family.samples if one.name == name}
+
+
+def wait_for(log, text):
+    assert any(text in "".join(log) or time.sleep(0.05) for _ in range(1200)), log
 
 
 def post_form(port, path=DETECTION, **fields):
@@ -130,6 +150,18 @@ def test_health_and_the_list_of_models(port):
     assert ask(port, "/v1/vision/custom/list") == (200, {"success": True, "models": ["base"]})
 
 
+def test_only_a_browser_gets_the_page(port):
+    assert ask(port, "/", method="GET") == (200, {"success": True})
+    assert ask(port, "/", method="GET", accept="text/html,*/*")[1].startswith("<!doctype html>")
+
+
+@pytest.mark.parametrize("path", ["/v1/status/ping", "/v1/server/status/version", "/v1/status/updateavailable"])
+def test_codeproject_ais_status_paths(port, path):
+    status, answer = ask(port, path, method="GET")
+    assert (status, answer["success"], answer["updateAvailable"]) == (200, True, False)
+    assert answer["message"].startswith("{major}.{minor}.{patch}".format(**answer["version"]))
+
+
 @pytest.mark.parametrize(
     ("request_", "status", "message"),
     [
@@ -173,7 +205,14 @@ def test_a_key_is_needed_for_all_but_health(model):
         assert ask(port, "/detect", JPEG)[0] == ask(port, "/v1/vision/custom/list")[0] == 401
         assert post_form(port, api_key="open sesame")[1]["count"] == 2
         assert ask(port, "/detect", JPEG, authorization="Bearer open sesame")[0] == 200
-        assert ask(port, "/health", method="GET")[0] == 200
+        assert [ask(port, path, method="GET")[0] for path in ("/health", "/v1/status/ping", "/metrics")] == [
+            200,
+            200,
+            401,
+        ]
+        assert post_form(port, "/v1/vision/custom/other")[0] == 401
+        counts = metric(port, "darkparse_requests_total", authorization="Bearer open sesame")
+        assert counts == {("base", "401"): 4, ("base", "200"): 2, ("", "401"): 3, ("", "200"): 2}
 
 
 def test_a_full_queue_answers_at_once_and_a_client_that_left_gives_up_its_place(model, monkeypatch):
@@ -207,7 +246,7 @@ def test_held_bytes_and_connections_are_limited_and_given_back(model):
             ask(port, "/health", method="GET")
             assert "too many uploads" in post_form(port)[1]["error"]
             idle = [begin(port, b"") for _ in range(3)]
-            assert answer_on(begin(port, b""))[0] == 503
+            assert ask(port, "/health", method="GET")[0] == 503
             for client in idle:
                 client.close()
         assert any(time.sleep(0.05) or post_form(port)[0] == 200 for _ in range(100))
@@ -244,7 +283,11 @@ def test_the_command_refuses_an_open_address_an_empty_key_and_a_taken_port(cli, 
 @pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGTERM to catch")
 def test_the_command_finishes_its_requests_on_sigterm(cfg, here):
     (here / "key").write_text("\ufeffhunter2\r\n", encoding="utf-8")
-    with server("-m", cfg, "--api-key-file", "key", "--name", "ipcam-general", "--classes", "1") as (port, process):
+    with server("-m", cfg, "--api-key-file", "key", "--name", "ipcam-general", "--classes", "1") as (
+        port,
+        process,
+        log,
+    ):
         answer = post_form(port, "/v1/vision/custom/ipcam-general", api_key="hunter2", min_confidence="0.1")[1]
         assert {box["label"] for box in answer["predictions"]} == {"1"}
         begin(port, head(len(JPEG)) + JPEG[:9]).close()
@@ -254,41 +297,94 @@ def test_the_command_finishes_its_requests_on_sigterm(cfg, here):
         time.sleep(0.3)
         client.sendall(JPEG)
         assert answer_on(client)[0] == 200
-        assert (process.wait(60), process.stderr.read()) == (0, "")
+        assert process.wait(60) == 0
+    assert len(log) == 4 and all(LOG_LINE.fullmatch(line) for line in log), log
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no SIGHUP")
+def test_two_models_a_log_without_the_key_and_a_reload(here):
+    def labels(name, key="hunter2"):
+        status, answer = post_form(port, f"/v1/vision/{name}?key={key}", api_key=key)
+        return {box["label"] for box in answer["predictions"]} if status == 200 else status
+
+    def convert(stem, *names):
+        darkparse.convert(write_model(here), output=f"{stem}.onnx", names=names, overwrite=True)
+
+    convert("pets", "cat", "dog"), convert("cars", "car", "van")
+    (here / "key").write_text("hunter2")
+    with server("-m", "pets.onnx", "-m", "cars.onnx", "--api-key-file", "key") as (port, process, log):
+        assert ask(port, "/v1/vision/custom/list", authorization="Bearer hunter2")[1]["models"] == ["pets", "cars"]
+        assert labels("detection") == labels("custom/pets") == {"dog"}
+        assert (labels("custom/CARS"), labels("custom/hunter2%0A%1b")) == ({"van"}, 404)
+        convert("cars", "bus", "lorry")
+        (here / "key").write_text("swordfish")
+        process.send_signal(signal.SIGHUP)
+        wait_for(log, "Reloaded")
+        assert (labels("custom/cars"), labels("custom/cars", "swordfish")) == (401, {"lorry"})
+        (here / "pets.onnx").unlink()
+        process.send_signal(signal.SIGHUP)
+        wait_for(log, "goes on as it was")
+        assert labels("custom/pets", "swordfish") == {"dog"}
+    assert sum(bool(LOG_LINE.fullmatch(line)) for line in log) == 8 and process.returncode == 0
+    assert not re.search("hunter2|swordfish|\x1b", "".join(log))
+
+
+def test_models_that_cannot_be_told_apart_are_refused(cli, cfg):
+    for more, message in ([], "answer to the name base"), (["--names", "a.names"], "describe one model"):
+        result = cli("serve", "--port", 0, "-m", cfg, "-m", cfg, *more)
+        assert result.exit_code == 2 and message in result.stderr
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_the_systemd_unit_is_valid():
+    command = ["systemd-analyze", "verify", ROOT / "examples/service/darkparse.service"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0 and "darkparse.service" not in result.stderr, result.stderr
 
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the server's memory from /proc")
-def test_memory_stays_level_over_20000_requests_of_which_a_tenth_are_bad(cfg):
+def test_metrics_are_right_and_memory_is_level_over_20000_requests_of_which_a_tenth_are_bad(cfg):
     wide = bytearray(JPEG)
     size_at = wide.index(b"\xff\xc0") + 5
     wide[size_at : size_at + 4] = b"\x27\x10" * 2  # 10,000 pixels each way
+    codes = "/v1/vision/custom/codes"
+    # A client that hangs up never learns its status, so those go to a model of their own.
     bad = [
-        (400, lambda: post_form(port, image=("image", JPEG[:-900]))[0]),
-        (400, lambda: post_form(port, image=("image", b""))[0]),
-        (400, lambda: post_form(port, image=("image", b"text" * 999))[0]),
-        (413, lambda: post_form(port, image=("image", bytes(wide)))[0]),
-        (413, lambda: answer_on(begin(port, head(1 << 30) + bytes(50_000)))[0]),
+        (400, lambda: post_form(port, codes, image=("image", JPEG[:-900]))[0]),
+        (400, lambda: post_form(port, codes, image=("image", b""))[0]),
+        (400, lambda: post_form(port, codes, image=("image", b"text" * 999))[0]),
+        (413, lambda: post_form(port, codes, image=("image", bytes(wide)))[0]),
+        (413, lambda: answer_on(begin(port, head(1 << 30).replace(b"/detect", codes.encode()) + bytes(50_000)))[0]),
         (None, lambda: begin(port, head(1 << 20) + bytes(500_000)).close()),
         (None, lambda: begin(port, head(len(JPEG)) + JPEG).close()),
     ]
+    small = cv2.imencode(".jpg", cv2.resize(cv2.imread(str(ROOT / "weights/codes.jpg")), (320, 240)))[1].tobytes()
 
     def one(number):
         if number % 10 == 0:
             status, request = bad[number // 10 % len(bad)]
             assert request() == status
         else:
-            status, answer = post_form(port)
+            status, answer = post_form(port, codes, image=("image", small))
             assert (status, answer["predictions"]) == (200, expected)
+        return status
 
-    with server("-m", cfg, "--conf", "0.27") as (port, process), ThreadPoolExecutor(16) as pool:
-        expected, megabytes = post_form(port)[1]["predictions"], []
+    with server("-m", cfg, "-m", "codes") as (port, process, log), ThreadPoolExecutor(16) as pool:
+        expected, megabytes = post_form(port, codes, image=("image", small))[1]["predictions"], []
+        statuses = Counter([200])
         for _ in range(10):
-            list(pool.map(one, range(2000)))
+            statuses.update(pool.map(one, range(2000)))
             megabytes.append(
                 int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1024
             )
-        process.terminate()
-        assert process.stderr.read() == ""
+        counted = Counter()
+        for (model, status), count in metric(port, "darkparse_requests_total").items():
+            counted[int(status) if model == "codes" else None] += count
+        assert counted == statuses
+        assert metric(port, "darkparse_request_seconds_count")["codes",] == statuses[200]
+        found = metric(port, "darkparse_detections_total")
+        assert sum(found[key] for key in found if key[0] == "codes") == statuses[200] * len(expected)
+    assert len(log) == 20_004 and all(LOG_LINE.fullmatch(line) for line in log)
     assert expected and megabytes[-1] - megabytes[1] < 5, megabytes
-    print("MiB after each 2,000 requests:", *map(round, megabytes))
+    print(statuses, "MiB after each 2,000 requests:", *map(round, megabytes))
