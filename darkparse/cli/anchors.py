@@ -41,7 +41,7 @@ def command(
     from darkparse.datasets.reader import read_dataset
 
     source = read_dataset(dataset)
-    labels = source.labels(source.split_for("train", split))
+    labels = source.boxes(source.split_for("train", split))
     if plot:
         OutputGuard([*labels.images, *source.files, choices["cfg"]], overwrite).check(plot, "plot")
     clusters = cluster_anchors(labels, sweep=sweep or bool(plot), **choices)

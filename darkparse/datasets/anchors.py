@@ -88,7 +88,7 @@ def cluster_anchors(
         cell, current, count = _anchors_of(network)
     if not isinstance(dataset, Labels):
         dataset = read_dataset(dataset)
-        dataset = dataset.labels(dataset.split_for("train", split))
+        dataset = dataset.boxes(dataset.split_for("train", split))
     if dataset.ignored.all():
         raise DatasetError(f"{dataset.images[0].parent}: there are no boxes to cluster. Check the label files.")
     boxes = sizes_in_input(dataset, size, resize)[~dataset.ignored]

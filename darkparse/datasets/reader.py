@@ -121,6 +121,13 @@ class Dataset:
         faults.enforce(self.source)
         return labels
 
+    def boxes(self, split: Split) -> Labels:
+        """As `labels`, for work on the boxes alone. Images are opened only where the labels depend on their sizes."""
+        faults = Faults()
+        labels = self.read_boxes(split, None, faults, decode=False, boxes_only=True)
+        faults.enforce(self.source)
+        return labels
+
     def classes(self, split: Split, names: Sequence[str] | None = None, *, decode: bool = False) -> Classified:
         """A split's images with one class each, for a classifier."""
         faults = Faults()
@@ -129,7 +136,14 @@ class Dataset:
         return classified
 
     def read_boxes(
-        self, split: Split, names: Sequence[str] | None, faults: Faults, *, decode: bool, boxless: bool = False
+        self,
+        split: Split,
+        names: Sequence[str] | None,
+        faults: Faults,
+        *,
+        decode: bool,
+        boxless: bool = False,
+        boxes_only: bool = False,
     ) -> Labels:
         """What is valid in a split. All else is added to `faults`."""
         parts = self._announced(split)
@@ -142,6 +156,8 @@ class Dataset:
             _note_unlabelled(unlabelled, images, "has no .txt, .xml or .json file beside it or in labels/", faults)
             check_sharing(images, files, faults)
             table = self._from_label_files(files, faults)
+        if boxes_only and not (copies or table.has_pixels):
+            return validate(table, images, None, names)
         sizes = checked_sizes(images, faults, self.checksums if decode else None)
         tables = (self._from_label_files(files, Faults()) for files in copies)
         return validate(table, images, sizes, names, tables, boxless=boxless)

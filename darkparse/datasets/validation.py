@@ -27,7 +27,7 @@ _BLOCK = 256
 def validate(
     table: LabelTable,
     images: Sequence[Image],
-    sizes: Indices,
+    sizes: Indices | None,
     wanted: Sequence[str] | None,
     copies: Iterable[LabelTable] = (),
     *,
@@ -35,7 +35,8 @@ def validate(
 ) -> Labels:
     """The valid rows, with the classes numbered as in `wanted`, or else as in the dataset.
 
-    `copies` label the same images a second time, and must agree. With `boxless`, a row at 0, 0 has a class but no box.
+    `copies` label the same images a second time, and must agree. They and boxes in pixels need the images' `sizes`.
+    With `boxless`, a row at 0, 0 has a class but no box.
     """
     labels = _valid_boxes(table, images, sizes, boxless)
     for copy in copies:
@@ -43,7 +44,7 @@ def validate(
     return _with_class_numbers(labels, table.classes, wanted, table.faults)
 
 
-def _valid_boxes(table: LabelTable, images: Sequence[Image], sizes: Indices, boxless: bool) -> Labels:
+def _valid_boxes(table: LabelTable, images: Sequence[Image], sizes: Indices | None, boxless: bool) -> Labels:
     """The classes and their names are still those of the table."""
     values, image_id, flags = (
         np.asarray(table.values).reshape(-1, 5),
@@ -51,7 +52,7 @@ def _valid_boxes(table: LabelTable, images: Sequence[Image], sizes: Indices, box
         np.asarray(table.flags),
     )
     number, given, in_pixels = values[:, 0], values[:, 1:], (flags & IN_PIXELS) > 0
-    size = _sizes_to_go_by(table, images, sizes)[image_id[in_pixels]]
+    size = np.empty((0, 2)) if sizes is None else _sizes_to_go_by(table, images, sizes)[image_id[in_pixels]]
     box = given.copy()
     with np.errstate(all="ignore"):  # a number that is not finite is reported below
         box[in_pixels] = from_corners(given[in_pixels]) / np.tile(size, 2)

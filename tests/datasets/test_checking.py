@@ -1,5 +1,7 @@
 import json
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -87,6 +89,17 @@ def test_every_kind_of_fault_in_one_run(cli):
     assert result.exit_code == 1
     assert "Found 18 faults. 9 must be corrected" in cli(*words).stdout
     assert "set has 9 faults" in cli("anchors", "set").stderr
+
+
+@pytest.mark.parametrize(("words", "times"), [(["check"], 1), (["anchors", "-k", 1], 0)])
+def test_how_often_an_image_is_opened(words, times):
+    sound(4)
+    program = (
+        "import sys; from darkparse.cli import main; "
+        "sys.addaudithook(lambda event, given: event == 'open' and print('opened', given[0])); main()"
+    )
+    run = subprocess.run([sys.executable, "-c", program, *map(str, words), "set"], capture_output=True, text=True)
+    assert (run.returncode, run.stdout.count("0.jpg\n")) == (0, times)
 
 
 def test_faults_beyond_those_listed_are_counted(cli, monkeypatch):

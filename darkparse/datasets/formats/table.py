@@ -41,6 +41,10 @@ class LabelTable:
         self.image_paths: list[tuple[str, Place]] = []
         self.classes: ClassList | None = None
 
+    @property
+    def has_pixels(self) -> bool:
+        return any(flags & IN_PIXELS for flags in set(self.flags))
+
     def add_image(self, written: str, place: Place) -> int:
         self.image_paths.append((written, place))
         self.files.append(str(place.file))
