@@ -28,9 +28,12 @@ class Header:
     revision: int = 0
     seen: int = 0
     pytorch: bool = False  # PyTorch-YOLOv3 writes the long header under version 0.0, which has the short one
+    int64: bool = False  # its forks that leave the header in NumPy's default type write five 64-bit integers
 
     @property
     def packing(self) -> struct.Struct:
+        if self.int64:
+            return struct.Struct("<qqqQ8x")
         wide = self.pytorch or (self.major * 10 + self.minor >= 2 and self.major < 1000 and self.minor < 1000)
         return struct.Struct("<iiiQ" if wide else "<iiiI")
 
@@ -72,10 +75,17 @@ def read_header(path: StrPath, network: Network | None = None) -> tuple[Header, 
     if len(start) < header.packing.size:
         raise WeightsError(f"{path} is only {len(start)} bytes, and ends inside its header. Download or copy it again.")
     size = user_path(path).stat().st_size
-    if header == Header(0, 0, 0) and start[16:20] == bytes(4):
-        # Those four bytes end a long header, or are a first bias of exactly 0, which training does not leave alone.
-        rest = size - 4 * network.parameter_count if network else None
-        header = replace(header, pytorch=rest == 20 if rest in (16, 20) else any(start[20:24]))
+    spare = size - 4 * network.parameter_count if network else None
+
+    def ends_at(length: int) -> bool:
+        """Zeros end a longer header, or are first biases of exactly 0, which training does not leave alone."""
+        return spare == length if spare in (16, 20, 40) else any(start[length : length + 4])
+
+    major, minor, revision, _, last = struct.unpack_from("<5Q", start.ljust(40, b"\0"))
+    if size >= 40 and max(major, minor, revision) < 1000 and last == 0 and ends_at(40):
+        header = Header(major, minor, revision, int64=True)
+    elif header == Header(0, 0, 0) and start[16:20] == bytes(4):
+        header = replace(header, pytorch=ends_at(20))
     return replace(header, seen=header.packing.unpack_from(start)[3]), size - header.packing.size
 
 

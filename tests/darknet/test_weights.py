@@ -4,10 +4,12 @@ import struct
 import numpy as np
 import pytest
 
+import darkparse
 from darkparse.darknet.reader import parse_network, read_network
-from darkparse.darknet.weights import read_weights, write_weights
+from darkparse.darknet.weights import read_header, read_weights, write_weights
 from darkparse.errors import WeightsError
 from tests.nets import BASE_CFG, BASE_FLOATS, CASES, weights_bytes, write_case, write_model
+from tools.parity import parity, rows_of
 
 BASE = parse_network(BASE_CFG, "my.cfg")
 DEEPER = parse_network(BASE_CFG.replace("[conv", "[convolutional]\nfilters=3\nbatch_normalize=1\n[conv"), "my.cfg")
@@ -95,3 +97,30 @@ def test_a_short_header_before_a_bias_of_0_stays_short(tmp_path):
     network = read_network(write_model(tmp_path))
     (tmp_path / "a.weights").write_bytes(weights_bytes(np.arange(BASE_FLOATS), (0, 0, 0)))
     assert read_weights(tmp_path / "a.weights", network).layers[0]["bias"].tolist() == list(range(14))
+
+
+@pytest.mark.parametrize("first", [0.0, 0.5])
+@pytest.mark.parametrize("version", [(0, 0, 0), (0, 2, 0), (0, 2, 5)])
+def test_a_header_of_five_int64(read, tmp_path, version, first):
+    weights = read(np.array([*version, 9600, 0], "<i8").tobytes() + np.full(BASE_FLOATS, first, "<f4").tobytes())
+    assert (weights.layers[0]["kernel"] == first).all()
+    assert str(weights.header) == "version {}.{}.{}, 40-byte header, 9,600 images seen".format(*version)
+    assert not first or read_header(tmp_path / "my.weights")[1] == 4 * BASE_FLOATS
+
+
+@pytest.mark.parametrize("header", [bytes(16), bytes(20)])
+def test_zeros_after_a_shorter_header_are_weights(read, header):
+    values = np.arange(BASE_FLOATS, dtype="<f4") * (np.arange(BASE_FLOATS) >= 6)
+    assert read(header + values.tobytes()).layers[0]["bias"].tolist() == values[:14].tolist()
+
+
+@pytest.mark.slow
+def test_a_trained_model_behind_five_int64_gives_darknet_s_boxes(shared, tmp_path):
+    cfg = shared / "data/models/yolo-lite-voc/yolo-lite-voc.cfg"
+    (tmp_path / "a.weights").write_bytes(
+        struct.pack("<5q", 0, 0, 0, 9600, 0) + cfg.with_suffix(".weights").read_bytes()[16:]
+    )
+    twins, total = parity(
+        cfg.stem, lambda rule: rows_of(darkparse.load(cfg, tmp_path / "a.weights", resize=rule, tune=False))
+    )
+    assert twins == total > 0
