@@ -2,6 +2,7 @@
 
 import glob
 import json
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,11 +66,19 @@ def consumer_named(name: str) -> Consumer:
 
 def _frigate_labels(names: Sequence[str]) -> str:
     """Numbered, since Frigate would take a first name such as `0` or `5 euro` for a number."""
-    return format_names([f"{number} {name.strip() or number}" for number, name in enumerate(names)])
+    return format_names([f"{number} {name}" for number, name in enumerate(_frigate_names(names))])
+
+
+def _frigate_names(names: Sequence[str]) -> list[str]:
+    return [" ".join(name.split()) or str(number) for number, name in enumerate(names)]
 
 
 def _frigate(body: Body, layout: Layout, model: Path, labels: Path) -> str:
+    import yaml
+
     folder = "/config/model_cache"
+    names = list(dict.fromkeys(_frigate_names(body.names)))
+    tracked = yaml.safe_dump(names, default_flow_style=True, default_style='"', allow_unicode=True, width=math.inf)
     return f"""\
 # Copy the model and its labels to {folder}, and add this to Frigate's config.yml.
 detectors:
@@ -85,7 +94,10 @@ model:
   input_pixel_format: rgb
   path: {json.dumps(f"{folder}/{printable(model.name)}", ensure_ascii=False)}
   labelmap_path: {json.dumps(f"{folder}/{printable(labels.name)}", ensure_ascii=False)}
-"""
+
+objects:
+  # Frigate tracks only these, and by default only person.
+  track: {tracked}"""
 
 
 def _deepstream_labels(names: Sequence[str]) -> str:
