@@ -116,7 +116,10 @@ def _load_libraries(device: str) -> None:
             plugin = import_module("onnxruntime_ep_webgpu")
             onnxruntime.register_execution_provider_library(device, plugin.get_library_path())
         except ImportError:
-            raise DeviceError("its plug-in is not installed. Install the webgpu extra, darkparse[webgpu].") from None
+            on_mac = " It needs Apple silicon and macOS 14." if sys.platform == "darwin" else ""
+            raise DeviceError(
+                f"its plug-in is not installed. Install the webgpu extra, darkparse[webgpu].{on_mac}"
+            ) from None
         except Exception as cause:  # onnxruntime's errors share no base class
             raise DeviceError(f"its plug-in cannot be loaded ({' '.join(str(cause).split())}).") from None
     elif device not in _installed():

@@ -117,7 +117,7 @@ def _open(model: bytes, options: Any, device: str, graph: Graph, cuda_options: d
         from darkparse.runtime.cache import cached_files, key_of
 
         precisions = {
-            "trt_fp16_enable": _is_fp16(graph),
+            "trt_fp16_enable": is_fp16(graph),
             "trt_int8_enable": any(node.op == "QuantizeLinear" for node in graph.nodes),
         }
         # TensorRT's own key ignores weights and input sizes. It does cover its version and the kind of GPU.
@@ -129,19 +129,21 @@ def _open(model: bytes, options: Any, device: str, graph: Graph, cuda_options: d
         return start()
     if device == "webgpu":
         raise DeviceError("WebGPU finds no GPU. Install its driver, which on Linux is for Vulkan.")
+    if device == "coreml":  # its default format, NeuralNetwork, lets the GPU and the Neural Engine compute in fp16
+        return start((_provider(device), {"ModelFormat": "MLProgram"}))
     return start(_cuda(graph, cuda_options) if device == "cuda" else _provider(device))
 
 
-def _is_fp16(graph: Graph) -> bool:
+def is_fp16(graph: Graph) -> bool:
     return any(array.dtype == np.float16 for array in graph.constants.values())
 
 
 def _cuda(graph: Graph, options: dict[str, object]) -> tuple[str, dict[str, object]]:
     """TF32 keeps 10 bits of each factor, which is not fp32. But without it no plan may use tensor cores, even in fp16.
 
-    Tensor cores read channels last, and cuDNN would otherwise transpose each map before and after its convolution.
+    Tensor cores read channels last, and cuDNN would otherwise transpose before and after each convolution.
     """
-    on_tensor_cores = int(_is_fp16(graph) and find_card().has_tensor_cores)
+    on_tensor_cores = int(is_fp16(graph) and find_card().has_tensor_cores)
     return "CUDAExecutionProvider", {"use_tf32": on_tensor_cores, "prefer_nhwc": on_tensor_cores} | options
 
 

@@ -57,6 +57,26 @@ def test_a_card_without_its_libraries_gets_one_line(monkeypatch, capfd, caplog):
     assert capfd.readouterr() == ("", "")
 
 
+@pytest.mark.parametrize(
+    ("capability", "on_linux", "on_windows"),
+    [
+        ((6, 0), "cuda12", "webgpu"),
+        ((6, 1), "cuda12", "cuda12"),
+        ((7, 0), "cuda12", "webgpu"),
+        ((8, 0), "cuda12", "cuda"),
+    ],
+)
+def test_the_extra_that_is_advised_has_code_for_the_card(monkeypatch, capability, on_linux, on_windows):
+    """onnxruntime-gpu 1.26 holds sm_60, 70, 75, 80, 86 and 90 on Linux, but sm_52, 61, 75, 86 and 89 on Windows."""
+    monkeypatch.setattr(nvidia, "find_card", lambda: nvidia.Card("old", capability, 12))
+    monkeypatch.setattr(nvidia, "_built_for", lambda: 13)
+    monkeypatch.setattr(nvidia.platform, "machine", lambda: "x86_64")
+    for is_windows, extra in ((False, on_linux), (True, on_windows)):
+        monkeypatch.setattr(nvidia, "_WINDOWS", is_windows)
+        with pytest.raises(DeviceError, match=f"the {extra} extra"):
+            nvidia.load_libraries(tensorrt=False)
+
+
 def test_webgpu_names_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime_ep_webgpu", None)
     with pytest.raises(DeviceError, match=r"not installed.*darkparse\[webgpu\]"):

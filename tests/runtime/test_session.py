@@ -66,3 +66,14 @@ def test_the_runtime_s_errors_are_one_line():
         Session(graph, "cpu", 1)
     with pytest.raises(ModelError, match=r"^onnxruntime cannot run this model: [^\n]*$"):
         Session(mixing(), "cpu", 1).run({"x": np.zeros((1, 2, 3, 4), np.float32)})
+
+
+def test_coreml_is_given_the_format_that_keeps_fp32(monkeypatch):
+    """In Apple's "Typed Execution", only an ML program keeps the precision of its tensors."""
+
+    def start(model, options, providers, **_):
+        raise RuntimeError(providers)
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", start)
+    with pytest.raises(ModelError, match=r"'CoreMLExecutionProvider', {'ModelFormat': 'MLProgram'}"):
+        Session(mixing(), "coreml", 1)

@@ -6,9 +6,8 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
-from types import FunctionType
 
 from darkparse.errors import DeviceError
 from darkparse.runtime import onnxruntime
@@ -16,6 +15,7 @@ from darkparse.runtime import onnxruntime
 _NO_DEVICE = 100  # the driver's status where there is no card, or CUDA_VISIBLE_DEVICES hides them all
 _CAPABILITY_ATTRIBUTES = 75, 76
 _OLDEST_CARDS = {12: (6, 0), 13: (7, 5)}  # the compute capability that onnxruntime needs, by major version of CUDA
+_NOT_IN_CUDA_12_ON_WINDOWS = (6, 0), (7, 0), (8, 0)  # that build has code for 5.2, 6.1, 7.5, 8.6 and 8.9
 _OLDEST_DRIVERS = {12: 525, 13: 580}
 _EXTRAS = {12: "cuda12", 13: "cuda"}
 _WINDOWS = sys.platform == "win32"
@@ -78,7 +78,7 @@ def load_libraries(tensorrt: bool) -> None:
         raise DeviceError(f"the {card} is too old for CUDA {built}. {_what_to_install(card)}")
     if card.newest_cuda < built:
         raise DeviceError(f"the NVIDIA driver is too old for CUDA {built}. {_what_to_install(card)}")
-    _preload_from_packages()
+    _preload_from_packages(built)
     for name, version in (("cudart", built), ("cublas", built), ("cudnn", 9)):
         _load(name, version, _install_extra(built))
     if tensorrt:
@@ -95,10 +95,13 @@ def cuda_runtime() -> ctypes.CDLL:
 def explain_failure(cause: str) -> str:
     """The cause and the remedy, for an error that onnxruntime gave although its libraries had loaded."""
     if "no kernel image" in cause:
-        return (
-            f"onnxruntime {onnxruntime.__version__} has no code for the {find_card()}. "
-            "Install a build of onnxruntime that was made for this card, as docs/install.md shows."
+        card, remedy = (
+            find_card(),
+            "Install a build of onnxruntime that was made for this card, as docs/install.md shows.",
         )
+        if not _has_code(_built_for(), card):
+            remedy = _what_to_install(card)
+        return f"onnxruntime {onnxruntime.__version__} has no code for the {card}. {remedy}"
     if "driver version is insufficient" in cause:
         return "the NVIDIA driver is too old for the CUDA libraries. Update it, or use the cuda12 extra."
     return cause
@@ -111,10 +114,14 @@ def _built_for() -> int:
     return int((getattr(onnxruntime, "cuda_version", "") or "12").partition(".")[0])  # JetPack's builds do not say
 
 
+def _has_code(cuda: int, card: Card) -> bool:
+    return not (_WINDOWS and cuda == 12 and card.capability in _NOT_IN_CUDA_12_ON_WINDOWS)
+
+
 def _what_to_install(card: Card) -> str:
-    suited = [cuda for cuda, oldest in _OLDEST_CARDS.items() if card.capability >= oldest]
+    suited = [cuda for cuda, oldest in _OLDEST_CARDS.items() if card.capability >= oldest and _has_code(cuda, card)]
     if not suited:
-        return "onnxruntime needs compute capability 6.0 or more, so try the webgpu extra."
+        return "Neither CUDA extra supports this card here, so try the webgpu extra."
     if usable := [cuda for cuda in suited if cuda <= card.newest_cuda]:
         return _install_extra(max(usable))
     return f"Update the driver to {_OLDEST_DRIVERS[max(suited)]} or later. {_install_extra(max(suited))}"
@@ -136,10 +143,11 @@ def _load(name: str, version: int, remedy: str) -> ctypes.CDLL:
         raise DeviceError(f"{file} cannot be loaded. {remedy}") from None
 
 
-def _preload_from_packages() -> None:
-    """The libraries of the extras are not on the library path. onnxruntime finds them, but prints what it misses."""
-    loud = onnxruntime.preload_dlls
-    FunctionType(loud.__code__, loud.__globals__ | {"print": lambda *_: None}, argdefs=loud.__defaults__)()
+def _preload_from_packages(cuda: int) -> None:
+    """An extra's libraries are not on the library path. Without the extra, onnxruntime would print what it misses."""
+    with suppress(metadata.PackageNotFoundError):
+        metadata.version(f"nvidia-cudnn-cu{cuda}")
+        onnxruntime.preload_dlls(directory="")  # "" means NVIDIA's packages
 
 
 def _is_on_bus() -> bool:

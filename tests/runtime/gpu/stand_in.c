@@ -85,6 +85,7 @@ cudaError_t cudaGraphInstantiate(cudaGraphExec_t *executable, cudaGraph_t graph,
 }
 cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t stream) {
     struct recording *recorded = (struct recording *)executable;
+    if (replays >= setting("STAND_IN_WORKING_REPLAYS", INT32_MAX)) recorded->count = 0;
     for (struct copy *copy = recorded->copies; copy < recorded->copies + recorded->count; copy++)
         memmove(copy->target, copy->source, copy->size);
     ADD(replays, 1);

@@ -125,7 +125,7 @@ def test_a_quick_start_never_waits_with_the_gil():
 
 
 @on_stand_in()
-def test_each_caller_gets_its_own_results_while_others_record():
+def test_each_caller_gets_its_own_results_while_others_capture():
     def work():
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(lambda count: check_copies(runner, count), [2, 2, 3, 1, 50, 1, 7, 9] * 20))
@@ -136,9 +136,17 @@ def test_each_caller_gets_its_own_results_while_others_record():
 
 
 @on_stand_in(empty_recording=1)
-def test_a_recording_that_misses_work_is_not_used():
+def test_a_capture_that_misses_work_is_not_used():
     runner = GpuRunner(copying(), "cuda", 1, tune=True)
     check_copies(runner, 3)
+    assert counts(lambda: check_copies(runner, 3))["replays"] == 0
+
+
+@on_stand_in(working_replays=2)
+def test_a_cuda_graph_that_is_right_on_one_input_only_is_not_used():
+    """The first launch belongs to the capture, and the second gives the right outputs for the first input."""
+    runner = GpuRunner(copying(), "cuda", 1, tune=True)
+    assert counts(lambda: check_copies(runner, 3))["replays"] == 3
     assert counts(lambda: check_copies(runner, 3))["replays"] == 0
 
 
