@@ -1,23 +1,29 @@
 """The `darkparse` command. Each subcommand is a thin module, which imports the library only once it runs."""
 
+import atexit
+import gc
 import io
 import logging
 import os
+import re
 import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
+from threading import Timer
 from typing import Any
 
 import click
 
 from darkparse.cli.darknet_commands import refuse_darknet_command
-from darkparse.cli.garbage import sparing_collection
 from darkparse.cli.terminal import say
 from darkparse.errors import DarkparseError, DarkparseWarning, UsageError, logger
 from darkparse.files.interruptions import Interruptions
 
 INTERRUPTED = 130
 
+_IMPORTING_SECONDS = 0.4
 _COMMANDS = (
     "convert", "detect", "classify", "serve", "inspect", "check", "eval", "anchors", "new", "train", "pull", "bench",
     "doctor", "detector",
@@ -30,6 +36,13 @@ class _Notes(logging.Handler):
 
 
 class _Commands(click.Group):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return super().__call__(*args, **kwargs)
+        except Exception as error:
+            _show_unexpected(error)
+            sys.exit(1)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_COMMANDS)
 
@@ -52,7 +65,7 @@ class _Commands(click.Group):
             warnings.simplefilter("default", DarkparseWarning)
             warnings.showwarning = lambda message, *_, **__: say(f"Warning: {message}")
             try:
-                with Interruptions(), sparing_collection():
+                with Interruptions(), _deferred_garbage_collection():
                     return super().invoke(ctx)
             except KeyboardInterrupt:
                 ctx.exit(INTERRUPTED)
@@ -64,10 +77,55 @@ class _Commands(click.Group):
             except BrokenPipeError:
                 raise  # click ends quietly
             except OSError as error:
-                say(f"Error: {f'{error.filename}: ' if error.filename else ''}{error.strerror or error}.")
+                if not error.strerror:  # a library's own, which says nothing of the user's files
+                    raise
+                place = f"{_without_urls(str(error.filename))}: " if error.filename else ""
+                say(f"Error: {place}{_without_urls(error.strerror)}.")
+            except EOFError as error:  # click would take it for Ctrl-D, and say only "Aborted!"
+                _show_unexpected(error)
             except MemoryError:
                 say("Error: there is not enough memory. Use a smaller size, batch or model.")
         ctx.exit(1)
+
+
+def _show_unexpected(error: Exception) -> None:
+    import traceback
+
+    for line in _without_urls("".join(traceback.format_exception(error))).splitlines():
+        say(line)
+    say(
+        f"Error: this {type(error).__name__} is a fault in darkparse or in a library that it uses. "
+        "Please report it, with the lines above and the output of `darkparse doctor`."
+    )
+
+
+def _without_urls(text: str) -> str:
+    """A library's message may quote a stream's URL, password and all."""
+    return re.sub(r"://.*", "://***", text)
+
+
+@contextmanager
+def _deferred_garbage_collection() -> Iterator[None]:
+    """Python searches the libraries' objects for garbage while they are imported and again at exit.
+
+    It finds none, and that takes a fifth of a command on one image.
+    """
+
+    def resume() -> None:
+        gc.freeze()
+        gc.unfreeze()  # which leaves all objects in the oldest generation, where they are seldom looked at
+        gc.enable()
+
+    atexit.register(gc.freeze)
+    gc.disable()
+    timer = Timer(_IMPORTING_SECONDS, resume)
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
+        resume()
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})

@@ -29,3 +29,18 @@ def test_swapped_arguments_are_recognised_and_warnings_are_one_line(cli, here):
     result = cli("convert", "base.weights", "base.cfg")
     assert (result.exit_code, (here / "base.onnx").exists()) == (0, True)
     assert "Warning: base.cfg:17: 'Terms' is no setting and is ignored.\n" in result.stderr
+
+
+@pytest.mark.parametrize("kind", [TypeError, OSError, EOFError])
+def test_an_unexpected_error_is_shown_as_what_it_is_without_a_password(monkeypatch, capsys, kind):
+    url = "rtsp://admin:se cret@camera/1"
+
+    def fail(**_):
+        raise kind(f"no argument 'metadata_errors' for {url}")
+
+    monkeypatch.setattr(main.get_command(None, "pull"), "callback", fail)
+    with pytest.raises(SystemExit, match="1"):
+        main(["pull"])
+    said = capsys.readouterr().err
+    assert f"{kind.__name__}: no argument 'metadata_errors' for rtsp://***\n" in said and "cret" not in said
+    assert ", in fail" in said and "darkparse doctor" in said.splitlines()[-1]
