@@ -1,1 +1,1 @@
-"""What `darkparse doctor` reports: versions, and whether each device gives Darknet's answers."""
+"""`darkparse doctor`, which says "ok" only of what it has just done."""

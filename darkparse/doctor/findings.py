@@ -1,9 +1,11 @@
-"""The lines of the report. Libraries and devices are tried in processes of their own, so a crash is a finding too."""
+"""The lines of the report. Each check runs in a process of its own, so a crash is a finding too."""
 
 import json
 import platform
+import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import metadata
@@ -24,12 +26,9 @@ _LIBRARIES = {
         "import darkparse.sources.opencv",
         "opencv-python opencv-python-headless opencv-contrib-python opencv-contrib-python-headless",
     ),
-    "video": ("from darkparse.sources.ffmpeg import av; av.Codec('libx264', 'w')", "av"),
-    "images": ("import PIL.Image, simplejpeg", "pillow"),
-    "HEIC": ("import pi_heif", "pi-heif"),
-    "compiler": ("import llvmlite.binding", "llvmlite"),
 }
-_OPTIONAL = ("HEIC", "compiler")
+# What `features` checks, and the packages that do the work.
+_FEATURES = {"images": "pillow", "HEIC": "pi-heif", "video": "av", "tracking": "", "compiler": "llvmlite"}
 
 
 class Finding(NamedTuple):
@@ -51,22 +50,35 @@ def libraries() -> Iterator[Finding]:
         found = list(_installed(packages.split()))
         result = _python("-c", code)
         if result.returncode:
-            state: Literal["absent", "failed"] = "absent" if subject in _OPTIONAL and not found else "failed"
-            yield Finding(subject, state, _last_words(result))
+            yield Finding(subject, "failed", _last_words(result))
         elif len(found) > 1:
             remedy = "overwrite each other's files. If that gives trouble, uninstall them all and install one."
-            yield Finding(subject, "ok", f"{' and '.join(found)} {remedy}")
+            yield Finding(subject, "ok", f"Loaded it. {' and '.join(found)} {remedy}")
         else:
-            yield Finding(subject, "ok", found[0] if found else "a build of your own")
+            yield Finding(subject, "ok", f"Loaded {found[0] if found else 'a build of your own'}.")
+
+
+def features() -> Iterator[Finding]:
+    return map(feature, _FEATURES)
+
+
+def feature(name: str) -> Finding:
+    with tempfile.TemporaryDirectory(prefix="darkparse-") as folder:
+        finding = _trial("feature", name, folder)
+    versions = (f"({version})" for version in _installed(_FEATURES[name].split()))
+    return finding._replace(detail=" ".join([finding.detail, *versions]))
 
 
 def device(name: str) -> Finding:
-    result = _python("-m", "darkparse.doctor.trial", name)
+    return _trial("device", name)
+
+
+def _trial(kind: str, name: str, *words: str) -> Finding:
+    """What libraries print beside a finding is left out, such as macOS's notes on classes that are defined twice."""
+    result = _python("-m", "darkparse.doctor.trial", kind, name, *words)
     if result.returncode:
         return Finding(name, "failed", _last_words(result))
-    finding = Finding(*json.loads(result.stdout.splitlines()[-1]))
-    remarks = dict.fromkeys(result.stderr.splitlines())
-    return finding._replace(detail=" ".join([finding.detail, *list(remarks)[:3]]))
+    return Finding(*json.loads(result.stdout.splitlines()[-1]))
 
 
 def _installed(packages: list[str]) -> Iterator[str]:
@@ -86,5 +98,5 @@ def _python(*words: str) -> subprocess.CompletedProcess[str]:
 def _last_words(result: subprocess.CompletedProcess[str]) -> str:
     last = result.stderr.strip().rpartition("\n")[2]
     if result.returncode == 1:
-        return last.partition("Error: ")[2] or last
+        return re.sub(r"^darkparse\.errors\.\w+: ", "", last)
     return f"It crashed with status {result.returncode}. {last}".strip()

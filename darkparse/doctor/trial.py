@@ -1,14 +1,20 @@
-"""Trying one device against Darknet's recorded answers: python -m darkparse.doctor.trial DEVICE prints a finding."""
+"""One check, in a process of its own, which prints a finding.
 
+python -m darkparse.doctor.trial device NAME            holds a device to Darknet's recorded answers
+python -m darkparse.doctor.trial feature NAME FOLDER    uses a feature, in an empty folder
+"""
+
+import io
 import json
 import logging
+import os
 import sys
 import warnings
 from collections.abc import Iterator
 
 import numpy as np
 
-from darkparse.doctor import cases
+from darkparse.doctor import cases, features
 from darkparse.doctor.comparison import LAYER_TOLERANCE, box_difference, layer_difference, model_of
 from darkparse.doctor.findings import Finding
 from darkparse.errors import DarkparseError, DeviceError, logger
@@ -31,7 +37,21 @@ CASES = (
 )
 
 _FP16_TOLERANCE = 0.05  # sums in half precision are off by up to 0.013 on these cases
-_BATCH = 3  # a GPU pads this to a recorded size, and a CPU shares it among its threads
+_BATCH = 3  # a GPU pads this to a captured size, and a CPU shares it among its threads
+
+
+def try_feature(name: str) -> Finding:
+    try:
+        return Finding(name, "ok", features.CHECKS[name]())
+    except features.AbsentError as error:
+        return Finding(name, "absent", str(error))
+    except features.WrongError as error:
+        return Finding(name, "wrong", str(error))
+    except DarkparseError as error:
+        names_an_extra = "darkparse[" in str(error)
+        return Finding(name, "absent" if names_an_extra else "failed", str(error))
+    except Exception as error:
+        return Finding(name, "failed", f"{type(error).__name__}: {error}")
 
 
 def try_device(device: str) -> Finding:
@@ -67,9 +87,20 @@ def _differences(name: str, device: str, precision: str) -> Iterator[str | None]
         yield None if is_half else box_difference(case, network, outputs)
 
 
-if __name__ == "__main__":
-    # What darkparse falls back on belongs in the report.
+def _main(kind: str, name: str, folder: str = "") -> None:
+    """darkparse's own warnings, such as what it fell back on, belong in the report."""
     warnings.showwarning = lambda message, *_, **__: logger.warning("%s", message)
-    logger.addHandler(logging.StreamHandler())
-    logger.setLevel(logging.INFO)
-    print(json.dumps(try_device(sys.argv[1])))
+    logger.addHandler(logging.StreamHandler(remarks := io.StringIO()))
+    if kind == "device":
+        logger.setLevel(logging.INFO)
+        finding = try_device(name)
+    else:
+        os.chdir(folder)
+        os.environ["DARKPARSE_CACHE"] = f"{folder}/cache"
+        finding = try_feature(name)
+    distinct = list(dict.fromkeys(remarks.getvalue().splitlines()))
+    print(json.dumps(finding._replace(detail=" ".join([finding.detail, *distinct[:3]]))))
+
+
+if __name__ == "__main__":
+    _main(*sys.argv[1:])

@@ -2,8 +2,9 @@ import json
 import shutil
 
 import pytest
+from PIL import Image
 
-from darkparse.doctor import findings, trial
+from darkparse.doctor import features, findings, trial
 
 
 def test_the_cpu_gives_darknet_s_answers(monkeypatch):
@@ -28,6 +29,39 @@ def test_the_report_has_a_line_for_each_library_and_device(cli, here):
     states = dict(line.split()[:2] for line in result.stdout.splitlines()[1:])
     assert (result.exit_code, states["cpu"], states["onnxruntime"]) == (0, "ok", "ok"), result.stdout
     assert set(findings.DEVICES) < set(states)
+    assert {states[name] for name in ("images", "HEIC", "video", "compiler")} == {"ok"}
+    assert states["tracking"] in ("ok", "absent") and [path.name for path in here.iterdir()] == ["numpy.py"]
+
+
+@pytest.mark.parametrize("name", ["images", "HEIC", "video", "tracking"])
+def test_each_feature_works(here, name):
+    finding = trial.try_feature(name)
+    if finding.state == "absent":
+        pytest.skip(finding.detail)
+    assert finding.state == "ok", finding.detail
+
+
+def test_video_fails_where_pyav_loads_but_cannot_open_a_file(here, monkeypatch):
+    """As with PyAV 19 and darkparse 0.2.0."""
+
+    def refuse(*_, **__):
+        raise TypeError("open() got an unexpected keyword argument")
+
+    monkeypatch.setattr("av.open", refuse)
+    assert trial.try_feature("video") == ("video", "failed", "TypeError: open() got an unexpected keyword argument")
+
+
+def test_an_image_that_is_read_as_blank_is_wrong(here, monkeypatch):
+    monkeypatch.setattr(features, "_sample", lambda: Image.new("RGB", (64, 64)))
+    finding = trial.try_feature("images")
+    assert finding.state == "wrong" and "JPEG" in finding.detail and "found nothing" in finding.detail
+
+
+@pytest.mark.slow
+def test_what_the_system_prints_is_not_in_the_verdict(here, monkeypatch):
+    (here / "sitecustomize.py").write_text("import os; os.write(2, b'objc[1]: Class A is implemented in both')")
+    monkeypatch.setenv("PYTHONPATH", str(here))
+    assert findings.device("cpu") == ("cpu", "ok", "Darknet's answers on 6 networks, in fp32.")
 
 
 @pytest.mark.slow
@@ -52,6 +86,8 @@ def test_it_says_when_the_kernels_are_off(here, monkeypatch):
     monkeypatch.setenv("DARKPARSE_CACHE", str(here))
     finding = findings.device("cpu")
     assert finding.state == "ok" and "in fp32. Running the plain graph" in finding.detail
+    finding = findings.feature("compiler")
+    assert finding.state == "failed" and "no compiler" in finding.detail
 
 
 @pytest.mark.slow
