@@ -1,8 +1,12 @@
-"""Every option that writes, against a file of the user's, against an input, and against its own earlier output."""
+"""Every option that writes, against a user's file, an input, its own earlier output and a second reader."""
 
+import csv
+import json
 import shutil
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import pytest
 
@@ -28,10 +32,9 @@ EVAL = "eval data -m spots.cfg"
 TRAIN = "train small.cfg data --iterations 1 --threads 1 -o run"
 CASES = [
     Case(f"{DETECT} in/0.png", "0.detections.jpg", "in/0.png"),
-    Case(f"{DETECT} in/0.png -o out.png", "out.png", "in/0.png"),
+    *(Case(f"{DETECT} in/0.png -o out.{kind}", f"out.{kind}", "in/0.png") for kind in ("png", "bmp", "webp", "tif")),
     Case(f"{DETECT} in -o out", "out/1.png", "in/0.png"),
-    Case(f"{DETECT} clip.mp4 -o out.mp4", "out.mp4", "clip.mp4"),
-    Case(f"{DETECT} clip.mp4 -o out.mkv", "out.mkv", "clip.mp4"),
+    *(Case(f"{DETECT} clip.mp4 -o out.{kind}", f"out.{kind}", "clip.mp4") for kind in ("mp4", "mov", "mkv", "avi")),
     Case(f"{DETECT} in --crops out", "out/red/1.png-1.jpg", "in/0.png"),
     Case(f"{DETECT} clip.mp4 --crops out", "out/red/clip.mp4-000001-1.jpg", "clip.mp4"),
     Case(f"{DETECT} in --results out.jsonl", "out.jsonl", "spots.weights", "refused"),
@@ -60,13 +63,46 @@ CASES = [
         "detector test spots.data spots.cfg spots.weights in/0.png -dont_show -out out.json", "out.json", "spots.data"
     ),
 ]
-every_case = pytest.mark.parametrize(
-    "case",
-    [
-        pytest.param(case, id=f"{case.words}: {case.writes}", marks=[pytest.mark.slow] * ("data " in case.words))
-        for case in CASES
-    ],
-)
+EVERY_CASE = [
+    pytest.param(case, id=f"{case.words}: {case.writes}", marks=[pytest.mark.slow] * ("data " in case.words))
+    for case in CASES
+]
+every_case = pytest.mark.parametrize("case", EVERY_CASE)
+
+
+def program(*words):
+    """A reader that must have no complaint about the file, which takes the place of {}."""
+
+    def read(path):
+        if not shutil.which(words[0]):
+            pytest.skip(f"needs {words[0]}")
+        result = subprocess.run([word.format(path) for word in words], capture_output=True, text=True)
+        assert (result.returncode, result.stderr) == (0, "")
+
+    return read
+
+
+def read_csv(path):
+    rows = list(csv.reader(path.read_text().splitlines(), strict=True))
+    assert len(rows) > 1 and len(set(map(len, rows))) == 1
+
+
+def read_onnx(path):
+    pytest.importorskip("onnx").checker.check_model(path, full_check=True)
+
+
+IMAGE_MAGICK = program("identify", "-regard-warnings", "-format", "%#", "{}")  # which decodes the pixels
+FFPROBE = program("ffprobe", "-v", "warning", "-err_detect", "explode", "-count_frames", "-show_streams", "{}")
+READERS = {
+    **dict.fromkeys([".jpg", ".png", ".bmp", ".webp", ".tif"], IMAGE_MAGICK),
+    **dict.fromkeys([".mp4", ".mov", ".mkv", ".avi"], FFPROBE),
+    **dict.fromkeys([".svg", ".xml"], ElementTree.parse),
+    **dict.fromkeys([".jsonl", ".job"], lambda path: spots.records(path.read_text())),
+    ".json": lambda path: json.loads(path.read_text()),
+    ".csv": read_csv,
+    ".onnx": read_onnx,
+    ".pdf": program("gs", "-q", "-dPDFSTOPONERROR", "-dBATCH", "-dNOPAUSE", "-sDEVICE=nullpage", "{}"),
+}
 
 
 @pytest.fixture(scope="module")
@@ -126,6 +162,22 @@ def test_our_own_output_is_replaced_unless_it_cost_work(cli, case, output):
     result = cli(*case.words.split())
     assert result.exit_code == (case.again == "refused") and output.stat().st_mode == before.st_mode
     assert (output.stat().st_mtime_ns != before.st_mtime_ns) == (case.again == "replaced")
+
+
+@pytest.mark.parametrize("case", [case for case in EVERY_CASE if case.values[0].again == "replaced"])
+def test_our_own_output_is_kept_once_it_was_edited(cli, case, output):
+    assert cli(*case.words.split()).exit_code == 0
+    edited = bytearray(output.read_bytes())
+    edited[len(edited) // 2] ^= 1
+    output.write_bytes(edited)
+    result = cli(*case.words.split())
+    assert result.exit_code == 1 and "--overwrite" in result.stderr and output.read_bytes() == edited
+
+
+@pytest.mark.parametrize("case", [case for case in EVERY_CASE if Path(case.values[0].writes).suffix in READERS])
+def test_a_strict_reader_opens_each_output(cli, case, output):
+    assert cli(*case.words.split()).exit_code == 0
+    READERS[output.suffix](output)
 
 
 @every_case

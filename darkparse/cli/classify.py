@@ -15,7 +15,7 @@ from darkparse.outputs.format_choice import CLASSIFICATION_FORMATS, choose_forma
     "--format",
     "form",
     type=click.Choice(CLASSIFICATION_FORMATS),
-    help="The form of the results.  [default: table, or by the suffix of --results]",
+    help="The format of the results.  [default: table, or by the suffix of --results]",
 )
 @job_options
 def command(form: str | None, **options: Any) -> None:

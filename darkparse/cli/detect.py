@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     "--format",
     "form",
     type=click.Choice(DETECTION_FORMATS),
-    help="The form of the results.  [default: table, or by the suffix of --results]",
+    help="The format of the results.  [default: table, or by the suffix of --results]",
 )
 @job_options
 @click.option("--coco-ids", type=PATH, metavar="FILE", help="COCO annotations, whose ids --format coco should use.")
@@ -51,7 +51,7 @@ def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, form: str 
     """Find objects in images, videos and live streams.
 
     A SOURCE is an image, a video, a folder, a pattern in quotes, a .txt list of paths (or - for a list on standard
-    input), a camera's number, or an RTSP or HTTP address.
+    input), a camera's number, or an RTSP or HTTP URL.
 
     \b
     Example:

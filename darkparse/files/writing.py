@@ -23,7 +23,7 @@ def atomic_path(path: StrPath, kind: Kind | None = None, *, durable: bool = Fals
         temporary = target.with_name(f".{uuid.uuid4().hex[:12]}.part{target.suffix}")
         try:
             if target.exists():
-                _create_like(target, temporary)
+                create_like(target, temporary)
             yield temporary
             if kind:
                 remember(temporary, kind, target.name)
@@ -56,7 +56,7 @@ def growing_path(path: StrPath, kind: Kind) -> Iterator[Path]:
                     target.unlink(missing_ok=True)
             return
         try:
-            _create_like(target, temporary)
+            create_like(target, temporary)
             yield temporary
             if temporary.stat().st_size:
                 remember(temporary, kind, target.name)
@@ -75,6 +75,7 @@ def locked(path: StrPath) -> Iterator[None]:
     target = Path(os.path.realpath(user_path(path)))
     lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False, thread_local=False)
     try:
+        target.parent.mkdir(parents=True, exist_ok=True)
         lock.acquire()
     except Timeout:
         raise OutputError(f"Another job is writing {path}. Wait for it to end, or choose another path.") from None
@@ -123,6 +124,6 @@ def _target(path: StrPath) -> Iterator[Path]:
         raise OutputError(f"Cannot write {path}: {cause.strerror or cause}.") from None
 
 
-def _create_like(target: Path, temporary: Path) -> None:
+def create_like(target: Path, temporary: Path) -> None:
     """What replaces a private file is private from its first byte."""
     temporary.touch(stat.S_IMODE(target.stat().st_mode) | 0o600, exist_ok=False)

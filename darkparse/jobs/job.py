@@ -24,6 +24,7 @@ from darkparse.outputs.formats import box_records
 from darkparse.outputs.frame import Frame
 from darkparse.outputs.window import Window
 from darkparse.progress import progress_bar
+from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.frames import count_frames
 from darkparse.sources.listing import Input, arriving_inputs, inputs_of
 from darkparse.tracking.counting import Tally
@@ -101,13 +102,13 @@ class Job(JobOptions):
         with ExitStack() as stack:
             stack.callback(delattr, self, "listing")  # another run looks at the sources anew
             window = stack.enter_context(closing(Window())) if self.show else None
-            places = Destinations(self, inputs, model, self._criteria(model), self.is_one_image, stack)
-            self._check_frames(places.left)
-            total = None if self.is_worker else count_frames(places.left, self.every)
-            results = stack.enter_context(closing(self._results(places.task, model, places.left, settle, total)))
-            places.begin()
+            outputs = Destinations(self, inputs, model, self._criteria(model), self.is_one_image, stack)
+            self._check_frames(outputs.left)
+            total = None if self.is_worker else count_frames(outputs.left, self.every)
+            results = stack.enter_context(closing(self._results(outputs.task, model, outputs.left, settle, total)))
+            outputs.begin()
 
-            self.summary = summary = Summary(unreadable=len(failures), counts=self._tally(places))
+            self.summary = summary = Summary(unreadable=len(failures), counts=self._tally(outputs))
             for failure in failures:
                 on_error(failure)
             began = time.monotonic()
@@ -118,20 +119,20 @@ class Job(JobOptions):
                 with interruptions.held() if interruptions else nullcontext():
                     if isinstance(result, SourceError):
                         summary.unreadable += 1
-                        places.write_error(result)
+                        outputs.write_error(result)
                         on_error(result)
                     else:
-                        places.write(result)
+                        outputs.write(result)
                         self._count(result, summary)
                 if advance:
                     advance(1)
                 if isinstance(result, Frame):
                     if on_frame:
                         on_frame(result)
-                    if window and not window.show(result, places.task.look.draw(result)):
+                    if window and not window.show(result, outputs.task.style.draw(result)):
                         return summary
-            places.end()
-        summary.saved = places.saved
+            outputs.end()
+        summary.saved = outputs.saved
         return summary
 
     def _criteria(self, model: JobModel) -> Criteria | None:
@@ -172,11 +173,11 @@ class Job(JobOptions):
             model.settle(None if self.tile else total)
         return task.run(model, arriving_inputs() if self.is_worker else [inputs])
 
-    def _tally(self, places: Destinations) -> Tally:
+    def _tally(self, outputs: Destinations) -> Tally:
         tally = Tally(self.counted_lines)
-        for entry in places.earlier() if self.track else ():
-            if entry.source is not None:
-                tally.add(sequence_of(entry.source, entry.frame), entry.frame, entry.boxes)
+        for line in outputs.earlier() if self.track else ():
+            source = without_secrets(line.source) if is_address(line.source) else line.source  # 0.1.0 masked less
+            tally.add(sequence_of(source, line.frame), line.frame, line.found)
         return tally
 
     def _count(self, frame: Frame, summary: Summary) -> None:

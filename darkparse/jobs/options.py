@@ -53,7 +53,7 @@ class JobOptions:
         for source in self.given_sources:
             if not isinstance(source, str | os.PathLike | int):
                 raise UsageError(
-                    f"A job takes paths, addresses and cameras, not {type(source).__name__}. For that, use `stream`."
+                    f"A job takes paths, URLs and cameras, not {type(source).__name__}. For that, use `stream`."
                 )
         self.format = choose_format(self.format, self.results_path, DETECTION_FORMATS)
         self.track = self.track or bool(self.counted_lines)

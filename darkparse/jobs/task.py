@@ -11,37 +11,15 @@ from darkparse.detection.criteria import Criteria
 from darkparse.errors import SourceError
 from darkparse.jobs.pipeline import Pipeline
 from darkparse.jobs.protocol import Model
-from darkparse.outputs.crops import Crops
 from darkparse.outputs.frame import Frame
-from darkparse.outputs.images import Annotated
+from darkparse.outputs.images import Annotated, Crops, Style
 from darkparse.sources.images import write_image
 from darkparse.sources.listing import Input
-from darkparse.sources.opencv import cv2
-from darkparse.tracking.counting import Line
 from darkparse.tracking.tracker import Tracker
 
 FramesOrErrors = Generator[Frame | SourceError, None, None]
 
 _Finished = tuple[Frame, NDArray[np.uint8] | None]
-
-
-@dataclass(frozen=True)
-class Look:
-    """How frames are annotated."""
-
-    labels: bool = True
-    line_width: int | None = None
-    blur: bool = False
-    lines: Sequence[Line] = ()
-
-    def draw(self, frame: Frame) -> NDArray[np.uint8]:
-        image = frame.draw(labels=self.labels, line_width=self.line_width, blur=self.blur)
-        width = self.line_width or max(1, round(max(frame.width, frame.height) / 400))
-        for line in self.lines:
-            x1, y1, x2, y2 = map(round, line)
-            for colour, thickness in (((0, 0, 0), width + 2), ((0, 255, 255), width)):
-                cv2.line(image, (x1, y1), (x2, y2), colour, thickness, cv2.LINE_AA)
-        return image
 
 
 @dataclass(frozen=True)
@@ -53,7 +31,7 @@ class Task:
     every: int
     track: bool
     annotated: Annotated | None
-    look: Look
+    style: Style
     crops: Crops | None
     last_ids: Mapping[str, int] = field(default_factory=dict)
 
@@ -68,7 +46,7 @@ class Task:
     def _finish(self, frame: Frame) -> _Finished:
         drawn = None
         if self.annotated:
-            drawn = self.look.draw(frame)
+            drawn = self.style.draw(frame)
             if frame.index is None:
                 write_image(self.annotated.path(frame.origin), drawn, "image")
         if self.crops:

@@ -30,7 +30,7 @@ class Frame:
 
     @property
     def source(self) -> str:
-        """The path, camera number or address, without any password."""
+        """The path, camera number or URL, without any password."""
         return self.origin.name
 
     def draw(self, *, labels: bool = True, line_width: int | None = None, blur: bool = False) -> NDArray[np.uint8]:

@@ -1,19 +1,51 @@
-"""Where annotated images and videos go."""
+"""The images that a job saves: annotated copies of its inputs, and crops of their bounding boxes."""
 
+import math
+import os
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from darkparse.errors import OutputError
 from darkparse.files.guard import OutputGuard
 from darkparse.files.paths import user_path
+from darkparse.files.record import is_ours
 from darkparse.outputs.format_choice import names_a_format
-from darkparse.outputs.places import OutputNames
+from darkparse.outputs.frame import Frame
+from darkparse.outputs.places import OutputNames, file_name
+from darkparse.sources.images import write_image
 from darkparse.sources.listing import Input
+from darkparse.sources.opencv import cv2
 from darkparse.sources.suffixes import MEDIA_SUFFIXES
 
 WRITTEN_IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 WRITTEN_VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".avi")
+
+
+@dataclass(frozen=True)
+class Style:
+    """How frames are annotated."""
+
+    labels: bool = True
+    line_width: int | None = None
+    blur: bool = False
+    lines: Sequence[Sequence[float]] = ()
+
+    def draw(self, frame: Frame) -> NDArray[np.uint8]:
+        image = frame.draw(labels=self.labels, line_width=self.line_width, blur=self.blur)
+        width = self.line_width or max(1, round(max(frame.width, frame.height) / 400))
+        for line in self.lines:
+            x1, y1, x2, y2 = map(round, line)
+            for colour, thickness in (((0, 0, 0), width + 2), ((0, 255, 255), width)):
+                cv2.line(image, (x1, y1), (x2, y2), colour, thickness, cv2.LINE_AA)
+        return image
 
 
 @dataclass(frozen=True)
@@ -59,3 +91,80 @@ class Annotated:
 
 def _written(origin: Input) -> tuple[str, ...]:
     return WRITTEN_IMAGES if origin.kind == "image" else WRITTEN_VIDEOS
+
+
+@dataclass(frozen=True)
+class Crops:
+    """Each box as FOLDER/CLASS/NAME-N.jpg, or NAME-FRAME-N.jpg from a video. N counts a frame's boxes, best first."""
+
+    folder: Path
+    output_names: OutputNames
+
+    def save(self, frame: Frame) -> None:
+        name = f"{self.output_names.name(frame.origin)}{'' if frame.index is None else f'-{frame.index:06}'}"
+        for number, box in enumerate(frame.detections, 1):
+            x1, y1, x2, y2 = (max(0, value) for value in box.xyxy)
+            crop = frame.image[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
+            if crop.size:
+                write_image(self.folder / file_name(box.name) / f"{name}-{number}.jpg", crop, "crop")
+
+
+class _Earlier(NamedTuple):
+    frame: int
+    path: Path
+    version: tuple[int, int]
+
+
+class EarlierCrops:
+    """The crops that an earlier run made of the same inputs. Each goes once its frame has been done again."""
+
+    def __init__(self, crops: Crops, inputs: Sequence[Input], classes: Sequence[str], guard: OutputGuard) -> None:
+        """Refuses the job if it would replace other files, or mix its crops with those of other classes."""
+        self._names = crops.output_names
+        self._found: dict[Path, list[_Earlier]] = defaultdict(list)
+        own_folders = {crops.folder / file_name(name) for name in classes}
+        guard.check_folder(crops.folder)
+        _refuse_mixing(own_folders, inputs)
+        origins = {self._names.name(origin): origin for origin in inputs} if crops.folder.is_dir() else {}
+        for folder, name, frame, path in _crops_of(origins, crops.folder):
+            origin = origins[name]
+            if frame < origin.start or not (folder in own_folders or is_ours(path, "crop")):
+                continue
+            # Those in another folder may have been sorted by hand, and those of a live source cannot be made again.
+            can_be_remade = folder in own_folders and (origin.is_file or origin.kind == "image" or origin.start)
+            guard.check(path, "crop" if can_be_remade else None, "Choose another folder for the crops")
+            self._found[name].append(_Earlier(frame, path, _version(path)))
+        for earlier in self._found.values():
+            earlier.sort(reverse=True)
+
+    def remove(self, origin: Input, up_to: int | None = None) -> None:
+        """Delete those that were not replaced, of the frames up to this one or of all."""
+        earlier = self._found.get(self._names.name(origin)) if self._found else None
+        while earlier and (up_to is None or earlier[-1].frame <= up_to):
+            crop = earlier.pop()
+            with suppress(FileNotFoundError):
+                if _version(crop.path) == crop.version:
+                    crop.path.unlink()
+
+
+def _refuse_mixing(own_folders: set[Path], inputs: Sequence[Input]) -> None:
+    places = {folder.resolve() for folder in own_folders}
+    for folder in {Path(origin.location).parent for origin in inputs if origin.is_file}:
+        if not places.isdisjoint((folder.resolve(), *folder.resolve().parents)):
+            raise OutputError(f"Crops would be written among the inputs in {folder}. Choose another folder.")
+
+
+def _crops_of(origins: dict[Path, Input], root: Path) -> Iterator[tuple[Path, Path, int, Path]]:
+    """Each file that is named like a crop of these inputs: its class's folder, its input's name, its frame, itself."""
+    parents = {name.parent for name in origins}
+    for folder in root.iterdir() if parents else ():
+        for parent in parents:
+            for file in os.listdir(folder / parent) if os.path.isdir(folder / parent) else ():  # noqa: PTH112, PTH208
+                for pattern in (r"(.+)()-[0-9]+\.jpg", r"(.+)-([0-9]{6,})-[0-9]+\.jpg"):
+                    if (match := re.fullmatch(pattern, file)) and parent / match[1] in origins:
+                        yield folder, parent / match[1], int(match[2] or 0), folder / parent / file
+
+
+def _version(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_ino, status.st_mtime_ns

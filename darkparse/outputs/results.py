@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import IO, Self
 
 from darkparse.errors import OutputError
-from darkparse.files.locking import lock
 from darkparse.files.writing import atomic_path
 from darkparse.messages import printable
 from darkparse.outputs.formats import Format
@@ -22,7 +21,7 @@ def is_device(path: Path) -> bool:
 
 
 class ResultsFile:
-    """A results file, kept from other jobs. If it was made here and nothing is written, it is removed again."""
+    """A results file, open for appending. If it was made here and nothing is written, it is removed again."""
 
     def __init__(self, path: Path) -> None:
         self.path, self._is_new = path, not os.path.lexists(path)
@@ -33,12 +32,6 @@ class ResultsFile:
             self.file = self.path.open("ab", buffering=0)
         except OSError as cause:
             raise OutputError(f"Cannot write {self.path}: {cause.strerror}.") from None
-        try:
-            if not is_device(self.path):
-                lock(self.file, self.path)
-        except BaseException:
-            self.file.close()
-            raise
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -63,20 +56,20 @@ class ResultsFile:
         self.cut(size - (not is_ended))
         self.file.write(b"" if is_ended else b"\n")
 
-    def replace_with(self, lines: Iterable[bytes]) -> None:
+    def replace_with(self, blocks: Iterable[bytes]) -> None:
         with atomic_path(self.path, durable=True) as temporary:
             with temporary.open("wb") as file:
-                file.writelines(lines)
+                file.writelines(blocks)
             self.file.close()  # Windows replaces no open file
         self.__enter__()
 
 
 class ResultsWriter:
-    """To a file, or else to standard output. Unless it is to `append`, the file is emptied at the first frame."""
+    """To a file, or else to standard output. The file is emptied at the first frame."""
 
-    def __init__(self, form: Format, results: ResultsFile | None = None, append: bool = False) -> None:
+    def __init__(self, form: Format, results: ResultsFile | None = None) -> None:
         self._format, self._results = form, results
-        self._begun = append
+        self._is_begun = False
         self._last_size = 0
         self._unfinished_line = ""
         self._stdout: IO[bytes] | None = None
@@ -88,24 +81,31 @@ class ResultsWriter:
     def _file(self) -> IO[bytes] | None:
         return self._results.file if self._results else self._stdout
 
+    def begin(self) -> None:
+        """The job has passed its checks."""
+
     def write(self, frame: Frame) -> None:
         self.write_text(self._format.text(frame))
 
-    def write_text(self, text: str) -> None:
+    def write_text(self, text: str) -> bytes:
+        """Returns the bytes that this has added."""
+        head = data = b""
         try:
-            if not self._begun:
+            if not self._is_begun:
                 if self._results:
                     self._results.cut(0)
-                self._put(self._format.head)
-                self._begun = True
+                head = self._put(self._format.head)
+                self._is_begun = True
             if text:
-                self._last_size = self._put((self._format.separator if self._last_size else "") + text)
+                data = self._put((self._format.separator if self._last_size else "") + text)
+                self._last_size = len(data)
         except OSError as cause:
             raise self._explained(cause) from None
+        return head + data
 
     def close(self) -> None:
         try:
-            if self._begun:
+            if self._is_begun:
                 self._finish()
         except OSError as cause:
             raise self._explained(cause) from None
@@ -118,20 +118,20 @@ class ResultsWriter:
                 self._put(self._format.tail)
             raise
 
-    def _put(self, text: str) -> int:
+    def _put(self, text: str) -> bytes:
         """Write all of the text, past any buffer, or none of it."""
+        data, written = text.encode(errors="backslashreplace"), 0
         if not self._file:  # a terminal or notebook: whole lines only, which a progress bar can keep above itself
             *lines, self._unfinished_line = (self._unfinished_line + text).split("\n")
             sys.stdout.write("".join(printable(line) + "\n" for line in lines))
-            return len(text)
-        data, written = text.encode(errors="backslashreplace"), 0
+            return data
         try:
             while written < len(data):
                 written += self._file.write(data[written:]) or 0
         except OSError:
             self._take_back(written)
             raise
-        return written
+        return data
 
     def _take_back(self, size: int) -> bool:
         with suppress(OSError):

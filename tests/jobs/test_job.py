@@ -81,7 +81,7 @@ def test_crops_under_other_classes_are_neither_mixed_in_nor_deleted_unasked(mode
     assert crops(here) == ["red/a.png-1.jpg"]
 
 
-def test_an_earlier_video_stays_until_its_successor_is_whole(model, here):
+def test_an_earlier_video_stays_until_the_new_one_is_whole(model, here):
     def stop(frame):
         if frame.index == 5:
             raise KeyboardInterrupt
@@ -145,6 +145,16 @@ def test_a_pattern_does_not_take_the_crops_of_its_last_run_for_inputs(model, her
 def test_no_file_is_named_after_standard_output_or_a_folder(cli, here, words):
     result = cli("detect", spots.write_image(here / "a.png"), "-m", spots.write_detector(here), *words.split())
     assert result.exit_code == 2 and {path.stem for path in here.iterdir()} == {"a", "spots"}
+
+
+def test_an_output_folder_inside_the_source_is_no_input_on_another_machine(model, here, monkeypatch):
+    spots.write_images(here / "in", 2)
+    job = darkparse.Job("in", output="in/out", results="r.jsonl", resume=True)
+    job.run(model)
+    monkeypatch.setenv("DARKPARSE_CACHE", str(here / "another cache"))
+    spots.write_image(here / "in/2.png", 2)
+    with pytest.warns(darkparse.DarkparseWarning, match=r"2 files in in.out"):
+        assert job.run(model).pictures == 1
 
 
 def test_slips_in_python_are_taken_as_meant_or_named(model, here):

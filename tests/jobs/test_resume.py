@@ -1,12 +1,15 @@
 import json
 import os
 import shutil
+import struct
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
 import darkparse
+from darkparse.jobs import job_record
 from tests import spots
 from tests.servers import serving
 from tests.sources.test_live import camera
@@ -79,6 +82,37 @@ def test_after_sigkill_each_image_is_there_once(resume, here):
     assert resume(here / "in", "-o", "out").exit_code == 0
     assert [record["source"] for record in spots.records(results.read_text())] == list(map(str, paths))
     assert len(list(here.glob("out/[0-9]*.png"))) == 1000
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("suffix", [".mp4", ".mkv", ".avi"])
+def test_after_sigkill_in_a_video_the_same_command_finishes_it(resume, here, suffix):
+    words, results = (spots.write_video(here / "clip.mp4", 3000).name, "-o", f"out{suffix}"), here / "r.jsonl"
+    job = subprocess.Popen([*spots.COMMAND, "detect", *words, "-m", "spots.cfg", "--results", results, "--resume"])
+    while job.poll() is None and not (results.exists() and results.stat().st_size > 50_000):
+        time.sleep(0.001)
+    job.kill()
+    job.wait()
+    assert results.read_text().count("\n") < 3000 and resume(*words).exit_code == 0
+    assert [record["frame"] for record in spots.records(results.read_text())] == list(range(3000))
+    assert len(spots.read_video(words[-1])[0]) == 3000 and not list(here.glob(".*"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("room", ["60k", "150k"])
+def test_after_a_full_disk_the_same_command_finishes(here, room):
+    """The cache is on that disk too, so nothing can be recorded once it is full."""
+    (here / "disk").mkdir()
+    private = ["unshare", "--map-root-user", "--mount", "sh", "-ec"]
+    mount = f"mount -t tmpfs -o size={room} none disk"
+    if not shutil.which("unshare") or subprocess.run([*private, mount]).returncode:
+        pytest.skip("needs mount namespaces")
+    script = f'{mount}; "$@" && exit 9; mount -o remount,size=50m disk; "$@" --resume; cp -r disk kept'
+    words = "detect", spots.write_video(here / "clip.mp4", 400), "-m", spots.write_detector(here)
+    command = [*private, script, "sh", *spots.COMMAND, *words, "-o", "disk/o.mp4", "--results", "disk/r.jsonl"]
+    job = subprocess.run(command, env=os.environ | {"DARKPARSE_CACHE": "disk/cache"}, capture_output=True, text=True)
+    assert job.returncode == 0 and "No space left" in job.stderr, job.stderr
+    assert len(sources(here / "kept/r.jsonl")) == len(spots.read_video("kept/o.mp4")[0]) == 400
 
 
 def sources(path):
@@ -155,34 +189,123 @@ def test_a_job_grows_by_other_sources_but_not_by_its_own_under_a_new_name(resume
     assert resume("b").exit_code == 0 and sources(here / "r.jsonl") == ["a/0.png", "b/0.png"]
 
 
-# As release 1748e34 wrote it for the spots detector, with no record beside it.
-RELEASED = (
-    '{"source": "0.png", "frame": null, "time": null, "width": 128, "height": 64, "detections": [{"class_id": 0, '
-    '"name": "red", "confidence": 1.0, "box": [0.0, 0.0, 32.0, 16.0]}]}\n'
-    '{"source": "clip.mp4", "frame": 0, "time": 0.0, "width": 128, "height": 64, "detections": [{"class_id": 0, '
-    '"name": "red", "confidence": 1.0, "box": [0.0, 0.0, 32.0, 16.0]}]}\n'
+# Releases 0.1.0 and 0.2.0 wrote these with the spots detector. The second was stopped in the video, and the folder in
+# its record has been changed to one that is not here.
+RELEASED = Path(__file__).parent / "released"
+RELEASED_LINES = (RELEASED / "0.1.0.jsonl").read_text().splitlines(True)
+
+
+@pytest.fixture
+def released(here):
+    def copy(version, lines=None):
+        shutil.copytree(RELEASED / "in", here / "in", copy_function=shutil.copyfile)
+        for path in RELEASED.glob(f"{version}.*"):
+            shutil.copyfile(path, here / path.name.replace(version, "r"))
+        (here / "r.jsonl").write_bytes("".join((here / "r.jsonl").read_text().splitlines(True)[:lines]).encode())
+        return (here / "r.jsonl").read_text()
+
+    return copy
+
+
+@pytest.mark.parametrize(
+    ("version", "lines", "done"),
+    [
+        ("0.1.0", 1, "1 image and 4 frames"),
+        ("0.1.0", 4, "2 frames"),
+        ("0.1.0", 6, "0 images"),
+        ("0.2.0", 4, "2 frames"),
+    ],
 )
+def test_results_of_every_release_resume(resume, released, here, version, lines, done):
+    earlier = released(version, lines)
+    result = resume("in")
+    assert result.exit_code == 0 and f"\n{done} in" in result.stderr
+    assert ("gives the same result" in result.stderr) == (version == "0.1.0")
+    now = (here / "r.jsonl").read_text()
+    assert now.startswith(earlier) and now.replace("\\\\", "/") == "".join(RELEASED_LINES)
+    assert "setting of --iou" in resume("in", "--iou", 0.2).stderr and "\n0 images in" in resume("in").stderr
 
 
-def test_results_without_a_record_resume_if_their_classes_fit(resume, here):
-    words = "0.png", "clip.mp4", "1.png"
-    spots.write_images(here, 2), spots.write_video(here / "clip.mp4", 3)
-    (here / "r.jsonl").write_bytes(RELEASED.encode())
+def test_the_record_of_0_2_still_tells_another_job_and_a_changed_file(resume, released, here):
+    released("0.2.0")
+    assert "setting of --iou" in resume("in", "--iou", 0.2).stderr
+    os.utime(spots.write_image(here / "in/0.png", 9), (1e9, 1e9))
+    assert "1 file changed" in resume("in").stderr
+    assert sources(here / "r.jsonl") == ["in/1.png", *["in/clip.mp4"] * 2, "in/0.png", *["in/clip.mp4"] * 2]
+
+
+@pytest.mark.parametrize("first", [0, 2], ids=["images", "video"])
+@pytest.mark.parametrize(
+    "words", ["--size 64", "--weights other.weights", "--names other.names", "--classes blue", "--tile 32", "--conf 1"]
+)
+def test_results_without_a_record_refuse_another_model_or_size(resume, released, here, words, first):
+    released("0.1.0")
+    (here / "r.jsonl").write_bytes(earlier := "".join(RELEASED_LINES[first : first + 2]).encode())
     (here / "other.names").write_text("blue\nred\n")
-    assert "whose class 0 is 'red'" in resume(*words, "--names", "other.names").stderr
-    assert "--classes" in resume(*words, "--classes", "blue").stderr
-    assert resume(*words).exit_code == 0 and (here / "r.jsonl").read_text().startswith(RELEASED)
-    assert sources(here / "r.jsonl") == ["0.png", *["clip.mp4"] * 3, "1.png"]
-    assert "--iou" in resume(*words, "--iou", 0.2).stderr  # it has a record now
+    weights = bytearray((here / "spots.weights").read_bytes())
+    struct.pack_into("<f", weights, len(weights) - 4 * 28, 1)  # the first bias moves every box
+    (here / "other.weights").write_bytes(weights)
+    result = resume("in", *words.split())
+    assert result.exit_code == 1 and "gives another result" in result.stderr
+    assert (here / "r.jsonl").read_bytes() == earlier and [path.name for path in here.glob("*r.json*")] == ["r.jsonl"]
 
 
-@pytest.mark.parametrize("saved", [RELEASED.rstrip(), "\ufeff" + RELEASED.replace("\n", "\r\n"), RELEASED + "\n\0\0"])
-def test_results_that_an_editor_saved_lose_no_line(resume, here, saved):
-    spots.write_images(here, 2)
-    (here / "r.jsonl").write_bytes(saved.encode())
-    assert resume("0.png", "1.png").exit_code == 0
+def test_results_that_nothing_can_check_are_refused(resume, released, here):
+    released("0.1.0", 1)
+    (here / "in/0.png").unlink()
+    assert "none of its sources is here" in resume("in").stderr
+
+
+def test_a_classifiers_results_without_a_record(cli, resume, here):
+    spots.write_images(here / "in", 2)
+    words = "classify", "-m", spots.write_classifier(here), "--results", "r.jsonl", "--resume"
+    cli(*words, "in/0.png")
+    (here / "r.jsonl.job").unlink()
+    assert "another job" in cli(*words, "in", "--top", 1).stderr and "another job" in resume("in").stderr
+    assert cli(*words, "in").exit_code == 0 and sources(here / "r.jsonl") == ["in/0.png", "in/1.png"]
+
+
+def test_another_jobs_results_are_not_vouched_for_by_the_record_beside_them(cli, resume, here):
+    spots.write_images(here / "in", 2)
+    resume("in/0.png")
+    cli("detect", "in/0.png", "-m", "spots.cfg", "--size", 64, "--results", "other.jsonl")
+    (here / "other.jsonl").replace(here / "r.jsonl")
+    assert "gives another result" in resume("in").stderr
+
+
+def test_the_record_has_each_sources_bytes_and_no_result_is_parsed(resume, here, monkeypatch):
+    spots.write_images(here / "in", 2), spots.write_video(here / "in/clip.mp4", 30)
+    resume("in")
+    lines = (here / "r.jsonl").read_bytes().splitlines(True)
+    entries = spots.records((here / "r.jsonl.job").read_text())[1:]
+    assert [entry[1] for entry in entries] == [len(b"".join(lines[:count])) for count in (1, 2, 32)]
+    monkeypatch.delattr(job_record, "_from_jsonl")
+    assert "3 of 3 inputs" in resume("in").stderr
+
+
+def test_a_record_that_is_behind_its_results_loses_no_line(resume, here):
+    spots.write_images(here / "in", 2), spots.write_video(here / "in/clip.mp4", 4)
+    resume("in")
+    whole, record = ((here / name).read_bytes() for name in ("r.jsonl", "r.jsonl.job"))
+    for length in range(record.index(b"\n") + 1, len(record), 23):
+        (here / "r.jsonl.job").write_bytes(record[:length])
+        assert "3 of 3 inputs" in resume("in").stderr and (here / "r.jsonl").read_bytes() == whole
+
+
+@pytest.mark.parametrize(
+    "save",
+    [str.rstrip, lambda text: "\ufeff" + text.replace("\n", "\r\n"), lambda text: text + "\n\0\0", "\n{}".format],
+)
+@pytest.mark.parametrize("recorded", [True, False])
+def test_results_that_an_editor_saved_lose_no_line(resume, here, save, recorded):
+    spots.write_images(here, 3)
+    resume("0.png", "1.png")
+    (here / "r.jsonl").write_bytes(save((here / "r.jsonl").read_text()).encode())
+    if not recorded:
+        (here / "r.jsonl.job").unlink()
+    assert [resume("0.png", "1.png", "2.png").exit_code for _ in range(2)] == [0, 0]
     lines = (here / "r.jsonl").read_text("utf-8-sig").split("\n")
-    assert [json.loads(line)["source"] for line in lines if line] == ["0.png", "clip.mp4", "1.png"]
+    assert [json.loads(line)["source"] for line in lines if line] == ["0.png", "1.png", "2.png"]
 
 
 def test_starting_afresh_needs_overwrite_and_makes_it_the_new_job(cli, resume, here):
@@ -212,7 +335,7 @@ def stop(_):
 
 
 @pytest.mark.parametrize("name", ["r.jsonl", "r.csv", "r.json"])
-def test_earlier_results_stay_until_their_successor_is_whole(here, name):
+def test_earlier_results_stay_until_the_new_ones_are_whole(here, name):
     model, results = darkparse.load(spots.write_detector(here)), here / "out" / name
     spots.write_images(here / "in", 3)
     darkparse.Job("in/2.png", results=results).run(model)
@@ -257,7 +380,17 @@ def host(here, monkeypatch):
         yield host
 
 
-def test_addresses_that_were_named_with_another_key_are_refused(resume, here, host, monkeypatch):
+def test_urls_that_0_1_masked_without_a_digest_are_not_done_again(resume, here, host):
+    (here / "r.jsonl").write_bytes(
+        RELEASED_LINES[0].replace("in/0.png", f"http://{host}/a.png?id=1&token=***").encode()
+    )
+    assert "one name for 2" in resume(*(f"http://{host}/a.png?id=1&token={token}" for token in "ab")).stderr
+    for _ in range(2):
+        assert resume(*(f"http://{host}/a.png?id={number}&token=abc" for number in (1, 2))).exit_code == 0
+        assert len(sources(here / "r.jsonl")) == 2
+
+
+def test_urls_that_were_named_with_another_key_are_refused(resume, here, host, monkeypatch):
     resume(address := f"http://{host}/a.png?token=abc")
     monkeypatch.setenv("DARKPARSE_CACHE", str(here / "another cache"))
     assert "address.key" in resume(address).stderr and len(sources(here / "r.jsonl")) == 1

@@ -151,3 +151,12 @@ def test_annotated_copies_are_not_taken_for_a_dataset_in_silence(run, cli):
     run("detect", "in", "--format", "yolo", "-o", "out")
     assert json.loads(cli("check", "out", "--format", "json").stdout)["counts"] == {"drawn_picture": 2}
     assert "has drawn its boxes" in run("eval", "out").stderr
+
+
+def test_a_dataset_of_blurred_copies_keeps_them_all_when_an_image_is_added(run, cli, here):
+    spots.write_images(here / "raw", 3)
+    run("detect", "raw", "--blur", "--no-labels", "-o", "set", "--format", "yolo")
+    spots.write_image(here / "set/mine.png", 1)
+    (here / "set/mine.txt").write_text("0 0.375 0.125 0.25 0.25\n")
+    report = json.loads(cli("check", "set", "--format", "json").stdout)
+    assert report["counts"]["drawn_picture"] == 3 and counts(run, "set")[0] == 4

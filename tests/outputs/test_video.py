@@ -75,6 +75,7 @@ def test_a_full_disk_leaves_a_file_that_plays(here, cli, annotate, missing):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert result.exit_code == 1 and "Cannot write out.mp4: File too large" in result.stderr
     assert len(spots.read_video("out.mp4")[0]) > 30
+    assert len(spots.read_video(annotate("in.mp4"))[0]) == 100
 
 
 @pytest.mark.slow
