@@ -74,7 +74,7 @@ class EarlierResults:
         if by_key.keys().isdisjoint(keys) and not (asked and _may_grow(by_key, keys)):
             raise self._refusal(f"other sources, such as {names.get(sources[0], sources[0])}, or from another folder")
         if not (record and (known or record.version == 1)):
-            self._run_a_sample(dict(zip(keys, inputs, strict=True)), has_record=bool(record))
+            self._run_a_sample(dict(zip(keys, inputs, strict=True)), names, has_record=bool(record))
         remaining = self._remaining(job.entries, [by_key.get(key, []) for key in keys], inputs)
         if asked and (done := len(inputs) - len(remaining.inputs)):
             logger.info("Done in an earlier run: %s of %s.", f"{done:,}", counted(len(inputs), "input"))
@@ -142,12 +142,13 @@ class EarlierResults:
                 f"{self._path} names its sources from the folder {earlier.folders[0]}. Resume from there."
             )
 
-    def _run_a_sample(self, inputs: dict[str, Input], has_record: bool) -> None:
+    def _run_a_sample(self, inputs: dict[str, Input], names: dict[str, str], has_record: bool) -> None:
         """Results that no record vouches for are this job's if it gives one of them again."""
         samples = (
             (line, origin)
             for line in result_lines(self._path, self._form)
-            if (line.frame or 0) <= _LATEST_SAMPLE_FRAME and (origin := self._input_of(line, inputs))
+            if (line.frame or 0) <= _LATEST_SAMPLE_FRAME
+            and (origin := self._input_of(names.get(line.source, line.source), line.frame, inputs))
         )
         if not (sample := max(samples, key=lambda sample: self._worth(*sample), default=None)):
             if has_record:  # whose settings are this job's
@@ -166,12 +167,12 @@ class EarlierResults:
             raise self._refusal(f"another model or other options, as {origin.name} now gives another result")
         logger.info("%s has no record that fits, but %s gives the same result again.", self._path, origin.name)
 
-    def _input_of(self, line: ResultLine, inputs: dict[str, Input]) -> Input | None:
+    def _input_of(self, source: str, frame: int | None, inputs: dict[str, Input]) -> Input | None:
         """What a result was made from, if that can be read again."""
-        origin = inputs.get(self._key(without_secrets(line.source) if is_address(line.source) else line.source))
-        if origin and (origin.kind in ("camera", "stream") or not origin.is_file):
+        origin = inputs.get(self._key(source))
+        if origin and not origin.is_file:
             return origin if origin.kind == "image" else None
-        origin = origin or Input(line.source, "image" if line.frame is None else "video")
+        origin = origin or Input(source, "image" if frame is None else "video")
         return origin if os.path.isfile(origin.location) else None  # noqa: PTH113  (never raises)
 
     def _worth(self, line: ResultLine, origin: Input) -> tuple[bool, bool, float]:

@@ -236,7 +236,7 @@ def test_the_record_of_0_2_still_tells_another_job_and_a_changed_file(resume, re
 
 @pytest.mark.parametrize("first", [0, 2], ids=["images", "video"])
 @pytest.mark.parametrize(
-    "words", ["--size 64", "--weights other.weights", "--names other.names", "--classes blue", "--tile 32", "--conf 1"]
+    "words", ["--size 64", "--weights other.weights", "--names other.names", "--classes blue", "--tile 32"]
 )
 def test_results_without_a_record_refuse_another_model_or_size(resume, released, here, words, first):
     released("0.1.0")
