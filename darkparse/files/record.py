@@ -9,6 +9,7 @@ import os
 import struct
 import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Literal
 
@@ -71,7 +72,13 @@ def _start_of(path: StrPath, length: int) -> bytes:
 
 def _shard_of(key: bytes) -> tuple[int, str]:
     number = zlib.crc32(key) % _SHARDS
-    return number, f"{cache_folder()}/written/{number:03x}"
+    return number, f"{_folder(os.environ.get('DARKPARSE_CACHE'))}/{number:03x}"
+
+
+@cache
+def _folder(setting: str | None) -> str:
+    """Worked out once for each setting of the cache, as it takes longer than a lookup."""
+    return str(cache_folder() / "written")
 
 
 def _entries(key: bytes) -> bytes:
@@ -85,7 +92,7 @@ def _entries(key: bytes) -> bytes:
 def _append(key: bytes, checksum: bytes) -> None:
     number, shard = _shard_of(key)
     try:
-        if not os.path.exists(shard):  # noqa: PTH110
+        if not os.access(shard, os.F_OK):
             Path(shard).parent.mkdir(parents=True, exist_ok=True)
         with open(shard, "a+b", buffering=0) as file:  # noqa: PTH123
             file.write(key + checksum)

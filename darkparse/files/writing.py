@@ -84,9 +84,10 @@ def locked(path: StrPath) -> Iterator[None]:
     try:
         yield
     finally:
-        with suppress(OSError):  # Windows deletes it on release
-            Path(lock.lock_file).unlink()
-        lock.release()
+        if lock.is_locked:
+            with suppress(OSError):  # Windows deletes it on release
+                Path(lock.lock_file).unlink()
+            lock.release()
 
 
 def temporary_path(target: Path) -> Path:

@@ -297,8 +297,10 @@ def _from_jsonl(line: bytes, text: str) -> ResultLine:
     result = json.loads(text)
     frame = None if result["frame"] is None else int(result["frame"])
     found = result["detections" if "detections" in result else "predictions"]
-    scored = [one | {"class_id": int(one["class_id"]), "confidence": float(one["confidence"])} for one in found]
-    return ResultLine(line, os.fspath(result["source"]), frame, scored)
+    numbers = (number for one in found for number in (one["class_id"], one["confidence"], *one.get("box", ())))
+    if not (isinstance(result["source"], str) and all(isinstance(number, int | float) for number in numbers)):
+        raise TypeError
+    return ResultLine(line, result["source"], frame, found)
 
 
 def _from_csv(line: bytes, text: str) -> ResultLine:

@@ -60,7 +60,15 @@ def test_an_unfinished_annotated_video_is_made_whole_and_a_finished_one_is_left(
 
 
 @pytest.mark.parametrize(
-    "content", ["my notes", "a,b\n1,2\n", '{"a": 1}\n{"sou', "[1]\n", '{"source": "a"}\r{"source": "b"}\r']
+    "content",
+    [
+        '{"source": "a", "frame": null, "detections": [{"class_id": 0, "confidence": "1"}]}\n',
+        "my notes",
+        "a,b\n1,2\n",
+        '{"a": 1}\n{"sou',
+        "[1]\n",
+        '{"source": "a"}\r{"source": "b"}\r',
+    ],
 )
 def test_another_file_is_left_alone(resume, here, content):
     (here / "r.jsonl").write_bytes(content.encode())
