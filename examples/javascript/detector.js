@@ -2,12 +2,18 @@
 
 const NEWEST_FORMAT = 1;
 
+/** A failure of onnxruntime's own, for which the model is not to blame. */
+export class RuntimeError extends Error {}
+
 /** Takes the onnxruntime module and the file's bytes. `detect` maps RGBA pixels to boxes, best first. */
 export async function load(ort, bytes) {
   const metadata = readMetadata(bytes);
   const layout = metadata.get("darkparse_layout");
   check(metadata);
   const session = await ort.InferenceSession.create(bytes).catch((error) => {
+    if (/no available backend/.test(error.message)) {
+      throw new RuntimeError(`onnxruntime's WebAssembly file did not load. Reload the page. (${error.message})`);
+    }
     throw new Error(`it cannot be loaded (${error.message ?? error}). Run \`darkparse convert\` again.`);
   });
   const run = async (...tensor) => (await session.run({ images: new ort.Tensor(...tensor) })).output0;
@@ -30,6 +36,9 @@ function check(metadata) {
   }
   if (metadata.get("task") !== "detect" || !["decoded", "end-to-end"].includes(metadata.get("darkparse_layout"))) {
     throw new Error("this example needs a detector, converted with the default layout or `--layout end-to-end`.");
+  }
+  if (!["1", "3"].includes(metadata.get("channels"))) {
+    throw new Error(`it takes ${metadata.get("channels")} channels, and this example gives only grey or RGB.`);
   }
 }
 
@@ -83,12 +92,12 @@ function planes({ data, width, height }, channels, [netWidth, netHeight], [scale
   const value = channels === 1 ? grey : colour;
   for (let channel = 0; channel < channels; channel++) {
     const pixel = (x, y) => value(4 * (y * width + x), channel);
-    const across = (x, y) => pixel(Math.floor(x), y) * (1 - (x % 1)) + pixel(Math.ceil(x), y) * (x % 1);
+    const alongX = (x, y) => pixel(Math.floor(x), y) * (1 - (x % 1)) + pixel(Math.ceil(x), y) * (x % 1);
     for (let row = 0; row < scaledHeight; row++) {
       const y = (row * (height - 1)) / Math.max(scaledHeight - 1, 1);
       for (let column = 0; column < scaledWidth; column++) {
         const x = (column * (width - 1)) / Math.max(scaledWidth - 1, 1);
-        const blend = across(x, Math.floor(y)) * (1 - (y % 1)) + across(x, Math.ceil(y)) * (y % 1);
+        const blend = alongX(x, Math.floor(y)) * (1 - (y % 1)) + alongX(x, Math.ceil(y)) * (y % 1);
         result[origin + (channel * netHeight + row) * netWidth + column] = blend / 255;
       }
     }

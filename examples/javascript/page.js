@@ -1,7 +1,7 @@
 // Shows the boxes for whichever model and image are chosen.
 
 import * as ort from "./node_modules/onnxruntime-web/dist/ort.wasm.min.mjs";
-import { load } from "./detector.js";
+import { load, RuntimeError } from "./detector.js";
 import { paint } from "./image.js";
 
 ort.env.wasm.proxy = true; // the model runs in a worker, so the page stays alive
@@ -13,6 +13,7 @@ let queue = Promise.resolve(); // one run at a time, so that the last choice is 
 
 // Choosing the same path again is a "cancel", although the file may have changed.
 for (const event of ["change", "cancel"]) $("form").addEventListener(event, refresh);
+new ResizeObserver(hideCollidingLabels).observe($("figure"));
 refresh();
 
 function refresh() {
@@ -33,13 +34,13 @@ async function update() {
     const read = async () => load(ort, new Uint8Array(await model.arrayBuffer()));
     if (model) loaded = { model, detector: await about(model, read()) };
   }
-  if (!model || !image) return `Choose a ${model ? "image" : image ? "model" : "model and an image"}.`;
-  await about(image, paint(image, context));
-  return about(model, loaded.detector.detect(context.getImageData(0, 0, context.canvas.width, context.canvas.height)));
+  if (!model || !image) return `Choose ${model ? "an image" : image ? "a model" : "a model and an image"}.`;
+  return about(model, loaded.detector.detect(await about(image, paint(image, context))));
 }
 
 function about(file, work) {
   return work.catch((error) => {
+    if (error instanceof RuntimeError) throw error;
     const isStale = ["NotReadableError", "NotFoundError"].includes(error.name);
     throw new Error(`${file.name}: ${isStale ? "it has changed or moved. Choose it again." : (error.message ?? error)}`);
   });
@@ -60,6 +61,24 @@ function show(found) {
     for (const text of cells) row.insertCell().textContent = text;
   }
   $("#results").hidden = false;
+  hideCollidingLabels();
+}
+
+/** Best first, a label is left out if it would touch another, or cover most of another object's box. */
+function hideCollidingLabels() {
+  const labels = [...document.querySelectorAll(".label")].reverse();
+  const areas = labels.map((label) => label.getBoundingClientRect());
+  const boxes = labels.map((label) => label.previousSibling.getBoundingClientRect());
+  const shared = (a, b) =>
+    Math.max(0, Math.min(a.right, b.right) - Math.max(a.left, b.left)) *
+    Math.max(0, Math.min(a.bottom, b.bottom) - Math.max(a.top, b.top));
+  const shown = [];
+  areas.forEach((area, own) => {
+    const hidesBox = (box, other) => other !== own && shared(area, box) > (box.width * box.height) / 2;
+    const collides = shown.some((other) => shared(area, other)) || boxes.some(hidesBox);
+    labels[own].style.visibility = collides ? "hidden" : "";
+    if (!collides) shown.push(area);
+  });
 }
 
 /** Elements over the canvas, not pixels in it, so that they keep their size when the image shrinks to fit. */

@@ -1,11 +1,20 @@
-// Uses the example page as a person would: node browse.js CHROMIUM SCREENSHOT ADDRESS WIDTH STEPS
-// STEPS is a JSON list. Each step gives the files to choose by label, or a `copy` to make first. A line reports on it.
+// Uses a page as a person would, in Chromium or Firefox: node browse.js BROWSER SCREENSHOT URL WIDTH STEPS
+// STEPS is a JSON list. Each step gives a value for each input by its label, or a `copy` to make first, or a new
+// `width`. A line reports on it.
 
 import { copyFile } from "node:fs/promises";
-import { chromium } from "playwright-core";
+import puppeteer from "puppeteer-core";
 
-const [executablePath, screenshot, address, width, steps] = process.argv.slice(2);
-const args = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"];
+const [executablePath, screenshot, url, firstWidth, steps] = process.argv.slice(2);
+const chromium = {
+  args: [
+    "--disable-gpu",
+    "--disable-quic",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    ...(process.getuid?.() === 0 ? ["--no-sandbox"] : []),
+  ],
+};
+const firefox = { browser: "firefox", extraPrefsFirefox: { "network.dns.disabled": true } };
 
 /** Notes the longest freeze, and how many sessions the page has made and not released. */
 async function watch() {
@@ -20,29 +29,46 @@ async function watch() {
   };
 }
 
-function report() {
-  const shown = (selector) => [...document.querySelectorAll(selector)].filter((one) => one.checkVisibility());
+async function report() {
+  await document.querySelector("img")?.decode().catch(() => {});
+  for (let frame = 0; frame < 2; frame++) await new Promise(requestAnimationFrame);
+  const isShown = (one) => one.checkVisibility({ visibilityProperty: true });
+  const shown = (selector) => [...document.querySelectorAll(selector)].filter(isShown);
   const edges = (element) => ["left", "top", "right", "bottom"].map((side) => element.getBoundingClientRect()[side]);
   return {
     status: document.querySelector("#status").textContent,
+    text: document.body.innerText,
     rows: shown("tbody tr").map((row) => [...row.cells].map((cell) => cell.textContent)),
     labels: shown(".label").map(edges),
+    boxes: shown(".box").map(edges),
+    figure: shown("figure").map(edges)[0],
     width: document.documentElement.scrollWidth,
     freeze: window.freeze,
     sessions: window.sessions,
   };
 }
 
-const browser = await chromium.launch({ executablePath, args });
+async function fill(page, label, value) {
+  const input = await page.$(`::-p-xpath(//label[normalize-space(text()[1])="${label}"]/input)`);
+  const type = await input.evaluate((one) => one.type);
+  if (type === "file") return input.uploadFile(...[value].flat());
+  await input.click({ count: 3 });
+  if (type !== "radio") await input.type(`${value}\n`);
+}
+
+const browser = await puppeteer.launch({ executablePath, ...(/firefox/i.test(executablePath) ? firefox : chromium) });
 try {
-  const page = await browser.newPage({ viewport: { width: Number(width), height: 950 } });
-  const settled = () => page.getByText(/^(Found|Error|Choose)/).waitFor({ timeout: 120_000 });
-  await page.goto(address);
+  const page = await browser.newPage();
+  const isSettled = () => /^(Found|Error|Choose)/.test(document.querySelector("#status").textContent);
+  const settled = () => page.waitForFunction(isSettled, { timeout: 120_000 });
+  await page.setViewport({ width: Number(firstWidth), height: 950 });
+  await page.goto(url);
   await settled();
-  await page.evaluate(watch).catch(() => {}); // there is nothing to watch without the packages
-  for (const { copy, ...files } of JSON.parse(steps)) {
+  if (await page.$("#model")) await page.evaluate(watch).catch(() => {}); // there is nothing without the packages
+  for (const { copy, width, ...inputs } of JSON.parse(steps)) {
     if (copy) await copyFile(...copy);
-    for (const [label, file] of Object.entries(files)) await page.getByLabel(label, { exact: true }).setInputFiles(file);
+    if (width) await page.setViewport({ width, height: 950 });
+    for (const [label, value] of Object.entries(inputs)) await fill(page, label, value);
     await settled();
     console.log(JSON.stringify(await page.evaluate(report)));
   }

@@ -39,6 +39,6 @@ def installed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples") / "javascript"
     shutil.copytree(EXAMPLES / "javascript", folder, ignore=shutil.ignore_patterns("node_modules"))
     shutil.copy(Path(__file__).with_name("browse.js"), folder)
-    words = [npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", "playwright-core"]
+    words = [npm, "install", "--ignore-scripts", "--no-audit", "--no-fund", "puppeteer-core@24"]  # it runs on Node 20
     subprocess.run(words, cwd=folder, check=True)
     return folder
