@@ -1,4 +1,4 @@
-"""From 16 bits, floats and other deep pixels to the 8 bits that a network takes."""
+"""From decoded pixels to what a network takes: upright, in OpenCV's channel order, and of 8 bits."""
 
 import math
 from collections.abc import Sequence
@@ -8,14 +8,69 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.errors import SourceError
+from darkparse.sources.opencv import cv2
 
 PixelRange: TypeAlias = tuple[float, float] | Literal["auto"]
 """The values of black and white. With "auto" they are each image's lowest and highest."""
 
+ORIENTATION_TAG = 0x0112
+SIDEWAYS = (5, 6, 7, 8)
+"""EXIF's orientations that swap width and height."""
+
+_FLIPS = {2: 1, 3: -1, 4: 0, 6: 1, 7: -1, 8: 0}  # OpenCV's code for each, after any transposing
+_FLAT_SPAN = 4  # lossy formats blur a flat colour by this much
 _FULL_16_BITS = (0, 2**16 - 1)
 _LEAST_16_BIT_SPAN = 2**14  # sensors of 10 to 14 bits stay below it, and would turn nearly flat
 _BRIGHTEST_FLOAT = 1.5  # sharpening and resampling overshoot 1
-_BAND_VALUES = 1 << 20
+_BAND_VALUES = 1 << 20  # a large image is converted in bands, as each step would copy it
+
+
+def upright(image: NDArray[Any], orientation: int) -> NDArray[Any]:
+    """By EXIF's numbers for the eight ways in which an image can be stored. This may reuse its memory."""
+    if orientation in SIDEWAYS:
+        image = cv2.transpose(image)
+    if orientation in _FLIPS:
+        image = cv2.flip(image, _FLIPS[orientation], image)
+    return image
+
+
+def from_pillow(image: Any, alpha: bool) -> NDArray[Any]:
+    """Upright and in OpenCV's channel order."""
+    from PIL import ImageOps
+
+    image.load()  # which turns a TIFF
+    if image.getexif().get(ORIENTATION_TAG, 1) != 1:
+        image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):  # Pillow's own conversion would clip these at 255
+        deep = np.asarray(image)
+        return deep.astype(np.uint16) if image.mode != "F" and deep.min() >= 0 and deep.max() < 2**16 else deep
+    mode = "RGBA" if image.has_transparency_data else "RGB"
+    channels, order = (4, cv2.COLOR_RGBA2BGRA) if alpha and mode == "RGBA" else (3, cv2.COLOR_RGB2BGR)
+    pixels, rows = np.empty((image.height, image.width, channels), np.uint8), _BAND_VALUES // image.width + 1
+    for top in range(0, image.height, rows):
+        band = image.crop((0, top, image.width, min(top + rows, image.height)))
+        cv2.cvtColor(np.asarray(band.convert(mode)), order, pixels[top : top + rows])
+    return pixels
+
+
+def is_flat(image: NDArray[Any]) -> bool:
+    """Whether it is all of one colour, alpha aside."""
+    colours = np.atleast_3d(image)[..., :3]
+    sample = colours[:: len(colours) // 8 + 1, :: colours.shape[1] // 8 + 1]  # which settles it for a photo
+    return all(np.ptp(part[..., at]) <= _FLAT_SPAN for part in (sample, colours) for at in range(colours.shape[2]))
+
+
+def on_background(image: NDArray[np.uint8]) -> NDArray[np.uint8]:
+    """For an image that is drawn in its alpha, as icons and codes are: dark ink on white, or light ink on black."""
+    if image.shape[2:] != (4,):
+        return image
+    colours, alpha = np.ascontiguousarray(image[..., :3]), np.ascontiguousarray(image[..., 3])
+    if alpha.min() == alpha.max():
+        return colours
+    is_dark = sum(cv2.mean(colours, alpha)) < 3 * 128
+    ink = cv2.multiply(~colours if is_dark else colours, cv2.merge([alpha] * 3), scale=1 / 255)
+    shown: NDArray[np.uint8] = ~ink if is_dark else ink
+    return shown
 
 
 def as_pixel_range(value: str | Sequence[float] | None) -> PixelRange | None:

@@ -13,10 +13,9 @@ from numpy.typing import NDArray
 from darkparse.errors import SourceError
 from darkparse.sources.depth import PixelRange
 from darkparse.sources.images import ImageLike, OpenFile, PillowImage, as_pixels, content_of, read_image
-from darkparse.sources.listing import Input, inputs_of
+from darkparse.sources.listing import Input, RawFrame, inputs_of
 from darkparse.sources.live import connect, live_frames
-from darkparse.sources.raw_frame import RawFrame
-from darkparse.sources.recorded import recorded_frames
+from darkparse.sources.recorded import animated_frames, recorded_frames
 from darkparse.sources.video import Video, declared_frames
 
 Source: TypeAlias = ImageLike | int | Input | Iterable[ImageLike | int | Input]
@@ -118,6 +117,9 @@ def _kept(image: Any) -> Any:
 
 def _frames(origin: Input, every: int, threads: int, is_last: bool) -> Generator[RawFrame | SourceError, None, None]:
     try:
+        if origin.is_animation:
+            yield from animated_frames(origin, every)
+            return
         with closing(connect(origin, threads)) as capture:
             if isinstance(capture, Video) and capture.is_recording:
                 yield from recorded_frames(capture, every)

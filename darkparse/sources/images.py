@@ -2,8 +2,9 @@
 
 import io
 import os
+import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, BinaryIO, Protocol, TypeAlias, runtime_checkable
 
@@ -14,10 +15,10 @@ from darkparse.errors import DarkparseError, OutputError, SourceError
 from darkparse.files.paths import StrPath, expanded
 from darkparse.files.record import Kind
 from darkparse.files.writing import write_whole
+from darkparse.messages import printable
 from darkparse.sources.addresses import is_address, without_secrets
-from darkparse.sources.codecs import open_encoded
-from darkparse.sources.codecs.base import Encoded
-from darkparse.sources.depth import PixelRange, in_8_bits
+from darkparse.sources.codecs import Encoded, open_encoded
+from darkparse.sources.depth import PixelRange, from_pillow, in_8_bits, is_flat, on_background
 from darkparse.sources.download import download
 from darkparse.sources.opencv import cv2
 from darkparse.sources.suffixes import LIST_SUFFIXES, VIDEO_SUFFIXES, suffix_of
@@ -53,14 +54,15 @@ def as_pixels(image: ImageLike, *, alpha: bool = False, pixel_range: PixelRange 
     """An array in OpenCV's channel order, a PIL image, or an image file. Only with `alpha` is a file's alpha kept."""
     if isinstance(image, np.ndarray):
         _check_array(image, pixel_range)
-        return in_8_bits(image[..., 0] if image.shape[2:] == (1,) else image, "The array", pixel_range)
+        pixels = in_8_bits(image[..., 0] if image.shape[2:] == (1,) else image, "The array", pixel_range)
+        return on_background(pixels) if pixels.shape[2:] == (4,) and not alpha and is_flat(pixels) else pixels
     if isinstance(image, str | os.PathLike | bytes | bytearray | memoryview | OpenFile):
         return read_image(image, alpha=alpha, pixel_range=pixel_range)
     if isinstance(image, PillowImage):
-        from darkparse.sources.codecs.pillow import from_pillow
-
-        with _faults_of("The PIL image"):
-            pixels = from_pillow(image, alpha)  # type: ignore[arg-type]
+        with _decoding("The PIL image"):
+            pixels = from_pillow(image, alpha)
+            if not alpha and image.has_transparency_data and is_flat(pixels):  # type: ignore[attr-defined]
+                pixels = on_background(from_pillow(image, alpha=True))
         return in_8_bits(pixels, "The PIL image", pixel_range)
     hints = {
         type(None): " cv2.imread gives None for a file that it cannot read.",
@@ -91,13 +93,10 @@ def read_image(
             encoded.turn_to(page)
         elif (count := len(encoded.pages())) > 1:
             raise SourceError(f"{encoded.name} has {count:,} pages. Use `stream`, or save each as a file of its own.")
-        width, height = encoded.size
-        if width * height > max_pixels:
-            raise TooManyPixels(
-                f"{encoded.name} is {width}x{height}, over the limit of {max_pixels:,} pixels. "
-                "Scale it down or cut it up."
-            )
+        _check_size(encoded, max_pixels)
         pixels = encoded.decode(alpha)
+        if not alpha and encoded.has_alpha and is_flat(pixels):
+            pixels = on_background(encoded.decode(alpha=True))
     if pixels.shape[2:] == (2,):  # grey with alpha
         pixels = pixels[..., 0]
     return in_8_bits(pixels, encoded.name, pixel_range, encoded.declared_range)
@@ -113,6 +112,30 @@ def page_offsets(image: EncodedImage) -> list[int]:
     """Where each of an image's pages starts in its file."""
     with _opened(image) as encoded:
         return encoded.pages()
+
+
+def is_animation(path: str) -> bool:
+    """Whether a GIF, PNG, WebP or AVIF has several frames. One that cannot be read is reported in its turn."""
+    with suppress(OSError, ValueError, SourceError), open(path, "rb", 0, opener=_open_at_once) as file:
+        # Looking for a sign of it first is quicker, over millions of files.
+        if file.seekable() and re.search(rb"\AGIF8|acTL|ANIM|avis", file.read(1024)):
+            with _open(path) as whole, _decoding(path):
+                return open_encoded(whole, path).is_animation
+    return False
+
+
+def animation_frames(path: str) -> Iterator[tuple[NDArray[np.uint8], float]]:
+    """Each frame in BGR, and for how many seconds it shows."""
+    from PIL import ImageSequence
+
+    with _open(path) as file, _decoding(path):
+        encoded = open_encoded(file, path)
+        _check_size(encoded, MAX_IMAGE_PIXELS)
+        for frame in ImageSequence.Iterator(encoded.header):
+            pixels = from_pillow(frame, alpha=False)
+            if frame.has_transparency_data and is_flat(pixels):
+                pixels = on_background(from_pillow(frame, alpha=True))
+            yield in_8_bits(pixels, path, None), (frame.info.get("duration") or 100) / 1000  # as browsers show it
 
 
 def content_of(file: OpenFile) -> bytes:
@@ -141,6 +164,14 @@ def write_image(path: StrPath, image: NDArray[np.uint8], kind: Kind | None = Non
     write_whole(path, encoded.data, kind)
 
 
+def _check_size(encoded: Encoded, max_pixels: int) -> None:
+    width, height = encoded.size
+    if width * height > max_pixels:
+        raise TooManyPixels(
+            f"{encoded.name} is {width}x{height}, over the limit of {max_pixels:,} pixels. Scale it down or cut it up."
+        )
+
+
 def _check_array(image: NDArray[Any], pixel_range: PixelRange | None) -> None:
     if not image.size or not (image.ndim == 2 or (image.ndim == 3 and image.shape[2] in (1, 3, 4))):
         hint = " For several images, use `stream`." if image.ndim == 4 else ""
@@ -158,13 +189,18 @@ def _check_array(image: NDArray[Any], pixel_range: PixelRange | None) -> None:
 def _opened(image: EncodedImage, name: str | None = None) -> Iterator[Encoded]:
     file, own_name = _file_of(image)
     name = name or own_name
-    with file, _faults_of(name):
+    with file, _decoding(name):
         try:
             encoded = open_encoded(file, name)
         except SourceError:
             if suffix_of(name) in VIDEO_SUFFIXES | LIST_SUFFIXES:
                 raise SourceError(f"{name} is no image. Use `stream`, or the command `detect`.") from None
             raise
+        if encoded.is_animation:
+            raise SourceError(
+                f"{name} is an animation. Save a frame of it, or give `stream` or the command `detect` "
+                "its path, ending in .gif, .png, .webp or .avif."
+            )
         yield encoded
 
 
@@ -212,12 +248,14 @@ def _downloaded(address: str) -> BinaryIO:
 
 
 @contextmanager
-def _faults_of(name: str) -> Iterator[None]:
+def _decoding(name: str) -> Iterator[None]:
+    """Decoders have half a dozen errors for damage, and use the same ones for their own faults, so each is quoted."""
     try:
         yield
     except (DarkparseError, MemoryError, ImportError, Warning):
         raise
-    except Exception as cause:  # each decoder has half a dozen kinds of error for damage
+    except Exception as cause:
+        reason = printable(" ".join(f"{type(cause).__name__}: {cause}".split()))
         raise SourceError(
-            f"{name} is damaged, cut short or of a kind that cannot be decoded. Copy or save it again."
+            f"{name} cannot be decoded ({reason}). Copy or save it again, or report this if other programs open it."
         ) from cause

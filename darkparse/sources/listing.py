@@ -7,16 +7,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 from urllib.parse import urlsplit
 
 from darkparse.errors import SourceError
 from darkparse.files.paths import StrPath, expanded
 from darkparse.sources.addresses import is_address, without_secrets
-from darkparse.sources.images import page_offsets
+from darkparse.sources.images import is_animation, page_offsets
 from darkparse.sources.lists import arriving_mentions, read_list
 from darkparse.sources.searching import files_in, files_matching, pattern_root
 from darkparse.sources.suffixes import IMAGE_SUFFIXES, LIST_SUFFIXES, MEDIA_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+
+_ANIMATED_SUFFIXES = (".gif", ".png", ".webp", ".avif")
 
 
 class Page(NamedTuple):
@@ -46,6 +48,10 @@ class Input:
         return self.kind in ("image", "video") and not is_address(self.location)
 
     @property
+    def is_animation(self) -> bool:
+        return self.kind == "video" and suffix_of(self.location) in _ANIMATED_SUFFIXES
+
+    @property
     def name(self) -> str:
         if self.masked:
             return self.masked
@@ -63,6 +69,17 @@ class Input:
         return f"<{self.kind} {self.name}>"
 
 
+class RawFrame(NamedTuple):
+    """A frame before the network has seen it. An image has no number, and its file is read later, by a worker."""
+
+    origin: Input
+    image: Any = None
+    number: int | None = None
+    time: float | None = None
+    fps: float | None = None
+    live: bool = False
+
+
 def inputs_of(source: StrPath | int) -> list[Input]:
     """Only a string can be a pattern or a camera's number, and only where no file has that name."""
     text = str(source) if isinstance(source, int) else expanded(source)
@@ -78,6 +95,12 @@ def inputs_of(source: StrPath | int) -> list[Input]:
         return _some(_inputs(_listed(Path(text)) if _is_list(text) else [text]), f"{text} lists no paths")
     if isinstance(source, str) and re.fullmatch(r"[0-9]{1,3}", text):
         return [Input(text, "camera")]
+    if re.match(r"\s*\w+\b[^!]*!.*\bappsink\b|\s*\w+src\b[^!]*!", text, re.DOTALL):
+        raise SourceError(  # without the pipeline, which may hold a password
+            "The source is a GStreamer pipeline, which darkparse does not run. Run it with gst-launch-1.0, with "
+            "`jpegenc ! multipartmux ! tcpserversink host=127.0.0.1 port=5000` in place of appsink, "
+            "and give tcp://127.0.0.1:5000 as the source."
+        )
     if not (isinstance(source, str) and glob.has_magic(text)):
         raise SourceError(f"{without_secrets(text)}: No such file or folder. Check the path.")
     if matches := files_matching(text):
@@ -119,7 +142,8 @@ def _inputs(locations: Iterable[str], root: str | None = None) -> Iterator[Input
         elif (suffix := suffix_of(location)) in (".tif", ".tiff"):
             yield from _pages(Input(location, "image", root))
         else:
-            yield Input(location, "video" if suffix in VIDEO_SUFFIXES else "image", root)
+            is_video = suffix in VIDEO_SUFFIXES or (suffix in _ANIMATED_SUFFIXES and is_animation(location))
+            yield Input(location, "video" if is_video else "image", root)
 
 
 def _pages(tiff: Input) -> list[Input]:

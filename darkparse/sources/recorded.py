@@ -2,11 +2,13 @@
 
 import heapq
 import math
+import os
 from collections.abc import Iterator
 from typing import Any
 
 from darkparse.errors import SourceError, warn
-from darkparse.sources.raw_frame import RawFrame
+from darkparse.sources.images import animation_frames
+from darkparse.sources.listing import Input, RawFrame
 from darkparse.sources.video import Video
 
 _MOST_BYTES_BETWEEN_PACKETS = 4096  # in Matroska; more were skipped in search of the next whole block
@@ -37,8 +39,18 @@ def recorded_frames(video: Video, every: int) -> Iterator[RawFrame | SourceError
     _check_length(video, decoder, number, time)
 
 
+def animated_frames(origin: Input, every: int) -> Iterator[RawFrame]:
+    """Pillow decodes these, as FFmpeg reads no animated WebP. The first frame's duration gives the FPS."""
+    time, fps = 0.0, None
+    for number, (image, duration) in enumerate(animation_frames(origin.location)):
+        fps = fps or 1 / duration
+        if number >= origin.start and number % every == 0:
+            yield RawFrame(origin, image, number, round(time, 9), fps)
+        time += duration
+
+
 class _Decoder:
-    """Notices frames that are lost. Sound files have packets without a frame too, so these count only after damage."""
+    """Notices frames that are lost. Intact files have packets without a frame too, so these count only after damage."""
 
     def __init__(self, video: Video) -> None:
         self._video = video
@@ -141,13 +153,15 @@ def _gap(video: Video, first: int, count: int, time: float) -> SourceError:
 
 
 def _check_length(video: Video, decoder: _Decoder, count: int, time: float) -> None:
-    """Sound files fall short too: a trimmed one hides some of its packets, and an AVI leaves out repeated frames."""
+    """Intact files fall short too: a trimmed one hides some of its packets, and an AVI leaves out repeated frames."""
     declared, container = video.frame_count, video.container
     if video.stream.frames:
         is_short = decoder.packet_count < declared - 1 and time + 2 / video.fps < declared / video.fps
     else:
         is_short = decoder.end + 2 < (container.duration or 0) / 1e6 and video.has_times
     if not is_short:
+        if container.format.name == "mpegts" and video.origin.is_file and _ends_mid_packet(video.origin.location):
+            warn(f"{video.origin.name} is cut short: its last packet is incomplete. It ends after {count:,} frames.")
         return
     message = f"{video.origin.name} ends after {count:,} of its {declared:,} frames"
     if not video.origin.is_file:
@@ -155,3 +169,12 @@ def _check_length(video: Video, decoder: _Decoder, count: int, time: float) -> N
     if video.stream.frames or "matroska" in container.format.name:
         raise SourceError(f"{message}, so it is damaged or cut short. Copy it again.")
     warn(f"{message}. It may be damaged or cut short.")  # other containers only estimate their length
+
+
+def _ends_mid_packet(path: str) -> bool:
+    """A transport stream declares no length, but its packets have one size and start with a sync byte."""
+    with open(path, "rb") as file:  # noqa: PTH123
+        file.seek(max(file.seek(0, os.SEEK_END) - 408, 0))
+        tail = file.read().rjust(408, b"\0")
+    # M2TS has 4 more bytes before each packet, and DVB 16 more after it.
+    return not any(tail[-at] == tail[-at - size] == 0x47 for at, size in ((188, 188), (188, 192), (204, 204)))

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from darkparse.errors import SourceError
 from darkparse.files.reading import read_start
 from darkparse.files.wrong_downloads import wrong_download
+from darkparse.sources.depth import SIDEWAYS, upright
 from darkparse.sources.listing import Input
-from darkparse.sources.orientation import SIDEWAYS, upright
 from darkparse.sources.suffixes import suffix_of
 
 TIMEOUT_SECONDS = 10
@@ -30,14 +30,14 @@ _ORIENTATIONS = {
 
 
 class Video:
-    """An open file or stream. FFmpeg's errors quote the address, password and all, so none is passed on."""
+    """An open file or stream. PyAV's errors quote the URL, password and all, so only their reason is passed on."""
 
     def __init__(self, origin: Input, threads: int = 1) -> None:
         from darkparse.sources.ffmpeg import ANY_TAGS, av
 
         self.origin, self.error = origin, av.FFmpegError
         if origin.is_file and not Path(origin.location).is_file():
-            raise _unreadable(origin)
+            raise _unreadable(origin, "no regular file")
         # Absolute, or FFmpeg takes `12:30.mp4` for a protocol.
         location = str(Path(origin.location).absolute()) if origin.is_file else origin.location
         timeout = None if origin.is_file else TIMEOUT_SECONDS
@@ -46,12 +46,13 @@ class Video:
             options["fflags"] = "+sortdts"  # read by the index, or frames after damage take the numbers of lost ones
         try:
             self.container = av.open(location, container_options=options, timeout=timeout, **ANY_TAGS)
-        except (av.FFmpegError, ValueError):
-            raise _unreadable(origin) from None
+        except av.FFmpegError as cause:
+            raise _unreadable(origin, cause.strerror) from None
         self.stream = self.container.streams.best("video")
         if not (self.stream and self.stream.codec_context):
+            has_video = bool(self.stream)
             self.close()
-            raise _unreadable(origin)
+            raise _unreadable(origin, "it has no decoder for this codec" if has_video else "no video track")
         self.stream.codec_context.thread_count = threads
         if self.is_recording:  # threads that take a frame each would hold back a live one
             self.stream.codec_context.thread_type = "AUTO"
@@ -88,12 +89,12 @@ class Video:
 
     @property
     def start(self) -> float:
-        """When the image starts, in seconds on the file's own clock."""
+        """When the video track starts, in seconds on the file's own clock."""
         return float((self.stream.start_time or 0) * self.stream.time_base)
 
     @property
     def duration(self) -> float:
-        """The image's declared length in seconds, or 0. Matroska keeps it in a tag, as the sound may differ."""
+        """The video track's declared length in seconds, or 0. Matroska keeps it in a tag, as the sound may differ."""
         try:
             hours, minutes, seconds = map(float, self.stream.metadata["DURATION"].split(":"))
         except (KeyError, ValueError):
@@ -142,6 +143,8 @@ class Video:
 
 def declared_frames(video: Input) -> int:
     """The frames that a video file declares, or 0."""
+    if video.is_animation:
+        return 0
     try:
         with Video(video) as opened:
             return opened.frame_count
@@ -175,11 +178,12 @@ def _orientation_of(frame: Any) -> int:
     return _ORIENTATIONS.get((a, b, c, d), 1)
 
 
-def _unreadable(origin: Input) -> SourceError:
+def _unreadable(origin: Input, reason: str) -> SourceError:
     if not origin.is_file:
-        return SourceError(f"{origin.name} gives no video. Check the address, the login and the network.")
+        return SourceError(f"{origin.name} gives no video ({reason}). Check the URL, the login and the network.")
     if Path(origin.location).is_fifo():
         return SourceError(f"{origin.name} is a pipe. Give a file, or a stream's address.")
     start = read_start(origin.location, 512, SourceError)
-    kind = wrong_download(start) or ("damaged, unfinished or not a video. Copy or save it again" if start else "empty")
-    return SourceError(f"{origin.name} is {kind}.")
+    if kind := wrong_download(start) if start else "empty":
+        return SourceError(f"{origin.name} is {kind}.")
+    return SourceError(f"{origin.name} is unfinished or not a video that FFmpeg reads ({reason}). Save it again.")

@@ -78,6 +78,97 @@ def test_a_jpeg_may_lack_its_end_marker_but_no_pixels():
         read_image(data[:-200] + data[-2:])
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("padding", [bytes(64), b"\xff" * 64])
+def test_padding_in_place_of_the_end_marker_is_no_damage(padding):
+    data = jpeg(noise_image(64, 64))
+    assert np.array_equal(read_image(data[:-2] + padding), by_opencv(data))
+    with pytest.raises(SourceError, match="part of the image is missing"):
+        read_image(data[: len(data) // 2] + padding * 100)
+
+
+def test_a_jpeg_without_its_last_block_is_read_with_a_warning(here):
+    (here / "a.jpg").write_bytes(jpeg(noise_image(320, 320))[:-60])
+    with pytest.warns(DarkparseWarning, match=r"a\.jpg is cut short"):
+        assert np.array_equal(read_image("a.jpg"), cv2.imread("a.jpg"))
+
+
+def test_a_long_header_and_cmyk_are_as_opencv_reads_them():
+    exif, cmyk = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    Image.fromarray(RGB).convert("CMYK").save(cmyk, "JPEG", exif=exif)
+    for data in (jpeg(exif=exif, icc_profile=bytes(200_000)), cmyk.getvalue()):
+        assert np.array_equal(read_image(data), by_opencv(data)) and image_size(data) == (32, 64)
+
+
+def test_a_librarys_own_error_is_not_called_damage(monkeypatch):
+    monkeypatch.setattr("simplejpeg.decode_jpeg", lambda content: None)
+    with pytest.raises(SourceError, match=r"cannot be decoded \(TypeError: .*1 positional argument") as raised:
+        read_image(jpeg())
+    assert "damaged" not in str(raised.value)
+
+
+@pytest.mark.parametrize(("name", "ink"), [("a.png", 0), ("a.png", 255), ("a.webp", 0), ("a.tif", 0), ("a.gif", 0)])
+def test_an_image_that_is_drawn_in_its_alpha_is_shown_on_a_background(here, name, ink):
+    image = Image.new("RGBA", (64, 32), (ink,) * 3)
+    image.putalpha(Image.fromarray((RGB[..., 0] > 100) * np.uint8(255)))
+    image.save(name, lossless=True, exact=True)
+    shown = Image.alpha_composite(Image.new("RGBA", image.size, (255 - ink,) * 3), image).convert("RGB")
+    for form in (name, Image.open(name), np.asarray(image)):
+        assert np.array_equal(as_pixels(form), shown)
+    assert np.array_equal(as_pixels(np.asarray(image), alpha=True), image)
+
+
+@pytest.mark.parametrize("compression", [None, "tiff_lzw", "zstd"])
+@pytest.mark.parametrize("mode", ["RGB", "RGBA", "LA", "I;16"])
+def test_a_tiff_has_the_colours_that_were_saved(here, mode, compression):
+    image = Image.fromarray(noise_image(40, 30)).convert(mode.replace("I;16", "L"))
+    wanted = np.asarray(image.convert("RGB"))[..., ::-1]
+    if mode == "I;16":
+        image = Image.fromarray(np.asarray(image) * np.uint16(257))
+    elif mode != "RGB":
+        image.putalpha(Image.fromarray(noise_image(40, 30)[..., 0]))
+    try:
+        image.save("a.tif", compression=compression)
+    except OSError:
+        pytest.skip("this Pillow has no ZSTD")
+    for form in ("a.tif", (here / "a.tif").read_bytes()):
+        assert (np.atleast_3d(read_image(form)) == wanted).all()
+    if mode == "RGBA":
+        assert np.array_equal(read_image("a.tif", alpha=True), np.asarray(image)[..., [2, 1, 0, 3]])
+
+
+def bare_tiff(pixels, colours, compression=1):
+    """One strip, as the TIFF 6 specification lays it out."""
+    height, width, bands = pixels.shape
+    tags = {256: [width], 257: [height], 258: [8 * pixels.itemsize] * bands, 259: [compression], 262: [colours],
+            273: [8], 277: [bands], 279: [pixels.nbytes], 338: [0] * (bands - (3 if colours == 2 else 1))}  # fmt: skip
+    body, entries = pixels.tobytes(), []
+    for tag, values in tags.items():
+        packed = struct.pack(f"<{len(values)}H", *values)
+        if len(packed) > 4:
+            packed, body = struct.pack("<I", 8 + len(body)), body + packed
+        entries += [struct.pack("<HHI4s", tag, 3, len(values), packed)] * bool(values)
+    return (
+        b"II*\0"
+        + struct.pack("<I", 8 + len(body))
+        + body
+        + struct.pack("<H", len(entries))
+        + b"".join(entries)
+        + bytes(4)
+    )
+
+
+def test_a_tiff_with_five_bands_gives_its_colours_or_the_real_cause():
+    bands = np.dstack([RGB, RGB[..., :2]])
+    assert np.array_equal(read_image(bare_tiff(bands, colours=2)), RGB[..., ::-1])
+    for pixels in (bands, bands.astype(np.uint16)):
+        with pytest.raises(SourceError, match="has 5 bands"):
+            read_image(bare_tiff(pixels, colours=1))
+    with pytest.raises(SourceError, match="16 bits and is compressed with ZSTD"):
+        read_image(bare_tiff(RGB.astype(np.uint16), colours=2, compression=50000))
+
+
 def test_libjpegs_complaint_names_the_file(tmp_path, capfd):
     (tmp_path / "a.jpg").write_bytes(jpeg()[:-2] + bytes(range(1, 99)) + b"\xff\xd9")
     with pytest.warns(DarkparseWarning, match=r"a\.jpg .*extraneous bytes"):
@@ -170,7 +261,7 @@ def test_what_is_no_range(value):
 def test_pillows_limit_on_pixels_is_not_ours(tmp_path, monkeypatch, name, mode):
     Image.fromarray(RGB).convert(mode).save(tmp_path / name)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    monkeypatch.setattr("darkparse.sources.codecs.pillow._BAND_PIXELS", 500)
+    monkeypatch.setattr("darkparse.sources.depth._BAND_VALUES", 500)
     assert_shows(read_image(tmp_path / name), RGB)
 
 

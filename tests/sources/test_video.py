@@ -7,9 +7,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+from PIL import Image
 
-from darkparse.errors import SourceError
+from darkparse.errors import DarkparseWarning, SourceError
 from darkparse.sources.frames import count_frames, parts_of, pixels_of, raw_frames_of
+from darkparse.sources.images import read_image
 from darkparse.sources.listing import inputs_of
 from tests import spots
 from tests.servers import serving
@@ -39,6 +41,54 @@ def test_a_file_cut_short_gives_its_frames_and_then_an_error(here):
     (here / "clip.avi").write_bytes(whole[: len(whole) // 2])
     *frames, error = frames_in("clip.avi")
     assert 30 < len(frames) < 60 and f"ends after {len(frames)} of its 100 frames" in str(error)
+
+
+@needs_ffmpeg
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+def test_a_transport_stream_that_is_cut_short_gives_a_warning(here, name, recwarn):
+    whole = (here / write_clip(name)).read_bytes()
+    assert len(list(frames_in(name))) == 40 and not recwarn
+    (here / name).write_bytes(whole[: len(whole) // 2 | 1])
+    with pytest.warns(DarkparseWarning, match="last packet is incomplete"):
+        assert 10 < len(list(frames_in(name))) < 30
+
+
+@needs_ffmpeg
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", ["a.mkv", "a.avi", "a.mp4"])
+def test_tags_need_not_be_utf_8(here, name):
+    data = (here / write_clip(name, f"{H264} -metadata title=cafXX -metadata:s:v title=cafXX", 5)).read_bytes()
+    (here / name).write_bytes(data.replace(b"cafXX", b"caf\xe9\xff"))
+    assert [shows(frame.image, frame.number) for frame in frames_in(name)] == [True] * 5
+    assert count_frames(inputs_of(name)) == 5
+
+
+@pytest.mark.parametrize("name", ["a.gif", "a.png", "a.webp", "a.avif"])
+def test_an_animation_is_a_video(here, cli, name):
+    first, *rest = (Image.fromarray(spots.spotted(cell)[..., ::-1]) for cell in range(3))
+    first.save(name, save_all=True, append_images=rest, duration=[200, 100, 100], lossless=True, quality=100)
+    frames = list(frames_in(name))
+    assert [(frame.number, frame.time) for frame in frames] == [(0, 0), (1, 0.2), (2, 0.3)]
+    assert all(shows(frame.image, frame.number) for frame in frames)
+    result = cli("detect", name, "-m", spots.write_detector(here), "--format", "jsonl", "-o", "out.mp4")
+    assert [line["detections"][0]["box"] for line in spots.records(result.stdout)] == list(map(spots.box, range(3)))
+    assert len(spots.read_video(here / "out.mp4")[0]) >= 3
+    with pytest.raises(SourceError, match="is an animation"):
+        read_image(name)
+    first.save(name)
+    assert [origin.kind for origin in inputs_of(name)] == ["image"]
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        "nvarguscamerasrc ! video/x-raw(memory:NVMM), width=(int)1280 ! nvvidconv ! video/x-raw,format=[BGR] ! appsink",
+        "rtspsrc location=rtsp://cam/1 user-pw=hunter2 ! decodebin",
+    ],
+)
+def test_a_gstreamer_pipeline_is_named_as_one(pipeline):
+    (error,) = frames_in(pipeline)
+    assert "GStreamer" in str(error) and "tcpserversink" in str(error) and "hunter2" not in str(error)
 
 
 def test_frames_have_the_pixels_that_opencv_gives(here):
