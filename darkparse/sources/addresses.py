@@ -1,7 +1,7 @@
 """Network addresses, and how to show one without its secrets.
 
 No list of names could cover every camera's way of taking a password, so all that might hold one is masked: the login,
-the query, settings in the path, and long tokens. A digest of what is masked keeps distinct addresses distinct.
+the query, and settings and keys in the path. A digest of what is masked keeps distinct addresses distinct.
 It is keyed with a secret of this user's, or whoever saw a name could try guesses of a password against it.
 """
 
@@ -13,7 +13,7 @@ from pathlib import Path
 from threading import Lock
 
 from darkparse.files.paths import cache_folder
-from darkparse.sources.suffixes import MEDIA_SUFFIXES, suffix_of
+from darkparse.sources.suffixes import IMAGE_SUFFIXES, MEDIA_SUFFIXES, suffix_of
 
 _SCHEME = re.compile(r"[\w+.-]+:/+")
 # People type passwords unescaped, so a login runs to the last `@`, whatever comes before that.
@@ -21,14 +21,16 @@ _LOGIN = re.compile(r"(?s)(?:[^:/]*:.*|(?<=/)[^/]*)(?=@)")
 _HOST_AND_PORT = re.compile(r"(?:localhost|[\w-]+\.[\w.-]+|\[[\w:]+\]):\d+/")
 _SETTINGS, _QUERY = re.compile(r"[?#;=]"), re.compile(r"\?(?=.*=)")  # the second leaves a pattern such as a?.jpg alone
 _TOKEN = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*\d)(?=\d*[A-Za-z])[A-Za-z0-9]{16,}")
+_LONG_RUN = re.compile(r"[A-Za-z0-9_-]{16,}")
+_WORD = re.compile(r"(?:h26[45])?(?:[A-Z]?[a-z]{0,14}|[A-Z]{1,8})\d?|\d{1,8}")
+_AFTER_A_LOGIN = re.compile(
+    r"(?i)(/(?:admin|administrator|root|user|guest|viewer|operator|service|key|token|auth|pass|password|pwd)/)[^/]+"
+)
 # Left out of the digest, so that a name outlasts a change of password.
 _PASSWORD = re.compile(r"(?i)((?<![a-z])(?:(?:login)?(?:pas|pass|passwd|password|pw|pwd)|u=[^&]{0,99}&p)=)[^&]*")
 # Such as ?channel=1&subtype=0. That is no secret, so a camera can have one name on every machine.
 _ONLY_SMALL_NUMBERS = re.compile(r"[^?#;=]*\?(?:[A-Za-z_]+=\d{1,2}(?:&|\Z))+")
 _DIGEST = re.compile(r"(?<=\*\*\*)(?P<key_mark>[0-9a-f]{4})[0-9a-f]{16}")
-
-_LOGIN_OF_0_1 = re.compile(r"(?s)(?:[\w+.-]+:/+)?+((?:[^:]*:.*|(?<=/)[^/]*)(?=@))")
-_SETTING_OF_0_1 = re.compile(r"(?i)((?:pass|pw|token|key|secret|auth|sig|credential)[\w-]{0,20}=)[^&]*")
 
 _KEY_BYTES = 32
 _making_key = Lock()
@@ -39,9 +41,15 @@ def is_address(text: str) -> bool:
 
 
 def without_secrets(address: str) -> str:
-    """The same for any login. It also takes a mistyped address, and leaves a path and its own result as they are."""
-    if _DIGEST.search(address):
-        return address
+    """The same for any login. It also takes a mistyped URL, and leaves a path and its own result as they are.
+
+    A name from an earlier release, which masked less, becomes today's.
+    """
+    if digest := _DIGEST.search(address):
+        place = address[: digest.start() - len("***")]
+        scheme = _SCHEME.match(place)
+        start = scheme.end() if scheme else len(place)
+        return (place[:start] + _without_keys(place[start:])).removesuffix("***") + address[len(place) :]
     start = scheme.end() if (scheme := _SCHEME.match(address)) else 0
     end = _login_end(address, start)
     login, rest = address[start:end], address[end:]
@@ -51,7 +59,7 @@ def without_secrets(address: str) -> str:
     settings = opener.search(address, end - len(doubtful))
     shown = address[end : settings.end() if settings else None]  # nothing, where the `@` may lie in the query
     if is_address(address):
-        shown = _without_tokens(shown)
+        shown = _without_keys(_without_tokens(shown))
     name = address[:start] + ("***" if login else "") + shown
     if shown == rest and not doubtful:
         return name
@@ -68,13 +76,9 @@ def without_digest(name: str) -> str:
 def is_named_with_another_key(name: str) -> bool:
     """If so, the same address has another name here."""
     digest = _DIGEST.search(name)
-    return bool(digest and digest["key_mark"] != _mark(b"") and digest["key_mark"] != _mark(_key()))
-
-
-def name_in_0_1(address: str) -> str:
-    """What stands for an address in the results of version 0.1, once they have been through `without_secrets`."""
-    start, end = login.span(1) if (login := _LOGIN_OF_0_1.match(address)) else (0, 0)
-    return without_secrets(address[:start] + ("***" if login else "") + _SETTING_OF_0_1.sub(r"\1***", address[end:]))
+    if digest and digest["key_mark"] == _mark(b""):  # from 0.2.0, if today's name has a key masked in its path
+        return "***" in name[: digest.start() - len("***")].partition("://")[2].partition("/")[2]
+    return bool(digest and digest["key_mark"] != _mark(_key()))
 
 
 def key_path() -> Path:
@@ -126,3 +130,17 @@ def _without_tokens(place: str) -> str:
     host, slash, path = place.partition("/")
     name_at = path.rfind("/") + 1 if _is_media_file(path) else len(path)
     return host + slash + _TOKEN.sub("***", path[:name_at]) + path[name_at:]
+
+
+def _without_keys(place: str) -> str:
+    """Long runs that are not words, such as UUIDs, and what follows a folder like `admin`. An image keeps its name."""
+    host, slash, path = place.partition("/")
+    name_at = path.rfind("/") + 1 if suffix_of(path.partition("?")[0]) in IMAGE_SUFFIXES else len(path)
+    masked = _LONG_RUN.sub(lambda run: run[0] if _is_words(run[0]) else "***", slash + path[:name_at])
+    return host + _AFTER_A_LOGIN.sub(r"\1***", masked) + path[name_at:]
+
+
+def _is_words(run: str) -> bool:
+    """Such as front_door_camera_2, but not groups of four, in which stream keys are written."""
+    pieces = re.split("[_-]", run)
+    return all(map(_WORD.fullmatch, pieces)) and any(len(piece) != 4 for piece in pieces)

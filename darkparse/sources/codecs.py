@@ -145,8 +145,8 @@ class _Jpeg(Encoded):
 
         content = self._start(-1)
         if self.header:  # from a path, OpenCV would fill in what is missing
-            pixels = self._by_opencv(cv2.IMREAD_COLOR, content)
-            return self._by_pillow(self.header, alpha) if pixels is None else pixels
+            rare = self._by_opencv(cv2.IMREAD_COLOR, content)
+            return self._by_pillow(self.header, alpha) if rare is None else rare
         try:
             pixels = simplejpeg.decode_jpeg(content, "BGR")
         except ValueError:
@@ -182,7 +182,7 @@ def _exif_orientation(jpeg: bytes) -> int:
     """Or 0. Of our libraries only Pillow tells it, and its import takes longer than a small net's forward pass."""
     if not (segment := re.search(rb"\xff\xe1..Exif\0.", jpeg, re.DOTALL)):
         return 0
-    exif = memoryview(jpeg)[segment.end() :]
+    exif = jpeg[segment.end() :]
     order = "<" if exif[:2] == b"II" else ">"
     try:
         (start,) = struct.unpack_from(order + "I", exif, 4)

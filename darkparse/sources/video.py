@@ -1,5 +1,6 @@
 """Opening a video file or a stream, and turning what it decodes into upright BGR pixels."""
 
+import io
 import struct
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,8 @@ from darkparse.errors import SourceError
 from darkparse.files.reading import read_start
 from darkparse.files.wrong_downloads import wrong_download
 from darkparse.sources.depth import SIDEWAYS, upright
+from darkparse.sources.download import NO_VALID_CERTIFICATE, download, is_certificate_refused, trust_in
+from darkparse.sources.images import MAX_RECEIVED_BYTES
 from darkparse.sources.listing import Input
 from darkparse.sources.suffixes import suffix_of
 
@@ -33,21 +36,10 @@ class Video:
     """An open file or stream. PyAV's errors quote the URL, password and all, so only their reason is passed on."""
 
     def __init__(self, origin: Input, threads: int = 1) -> None:
-        from darkparse.sources.ffmpeg import ANY_TAGS, av
+        from darkparse.sources.ffmpeg import av
 
         self.origin, self.error = origin, av.FFmpegError
-        if origin.is_file and not Path(origin.location).is_file():
-            raise _unreadable(origin, "no regular file")
-        # Absolute, or FFmpeg takes `12:30.mp4` for a protocol.
-        location = str(Path(origin.location).absolute()) if origin.is_file else origin.location
-        timeout = None if origin.is_file else TIMEOUT_SECONDS
-        options = {"rtsp_flags": "prefer_tcp"} if location.lower().startswith("rtsp") else {}
-        if origin.is_file and suffix_of(location) == ".avi":
-            options["fflags"] = "+sortdts"  # read by the index, or frames after damage take the numbers of lost ones
-        try:
-            self.container = av.open(location, container_options=options, timeout=timeout, **ANY_TAGS)
-        except av.FFmpegError as cause:
-            raise _unreadable(origin, cause.strerror) from None
+        self.container = _open_file(origin) if origin.is_file else _open_url(origin)
         self.stream = self.container.streams.best("video")
         if not (self.stream and self.stream.codec_context):
             has_video = bool(self.stream)
@@ -125,7 +117,7 @@ class Video:
     def packets(self, *streams: Any) -> Iterator[Any]:
         """As far as they can be read, which in a file is past any damage. Without `streams`, those of all."""
         for _ in range(_MOST_READ_ERRORS if self.origin.is_file else 1):
-            with suppress(self.error):
+            with suppress(self.error, SourceError):  # the second is from fetching an HLS segment
                 yield from self.container.demux(*streams)
                 return
             self.read_errors += 1
@@ -150,6 +142,57 @@ def declared_frames(video: Input) -> int:
             return opened.frame_count
     except SourceError:
         return 0
+
+
+def _open_file(origin: Input) -> Any:
+    from darkparse.sources.ffmpeg import ANY_TAGS, av
+
+    if not (path := Path(origin.location)).is_file():
+        raise _unreadable(origin, "no regular file")
+    # An AVI is read by its index, or frames after damage take the numbers of lost ones.
+    options = {"fflags": "+sortdts"} if suffix_of(origin.location) == ".avi" else {}
+    try:  # absolute, or FFmpeg takes `12:30.mp4` for a protocol
+        return av.open(str(path.absolute()), container_options=options, **ANY_TAGS)
+    except av.FFmpegError as cause:
+        raise _unreadable(origin, cause.strerror) from None
+
+
+def _open_url(origin: Input) -> Any:
+    from darkparse.sources.ffmpeg import ANY_TAGS, av
+
+    url, scheme = origin.location, origin.location.partition(":")[0].lower()
+    if scheme == "rtsps" and av.library_versions["libavformat"] < (62,):
+        raise SourceError(f"{origin.name} needs PyAV 16 or later, as older ones cannot verify it. Upgrade av.")
+    options = {"rtsp_flags": "prefer_tcp"} if scheme.startswith("rtsp") else {}
+    fetch = None
+    try:
+        trust = trust_in(url)
+        if scheme == "https" and suffix_of(url.partition("?")[0]) == ".m3u8":
+            fetch, options = _hls_file, {"http_persistent": "0"}
+        elif scheme in ("http", "https", "rtsps", "rtmps", "tls"):  # the first may redirect
+            options |= {"tls_verify": "1", "ca_file": trust.ca_file}
+            if trust.pinned_name:
+                options["verifyhost"] = trust.pinned_name
+        return av.open(url, container_options=options, timeout=TIMEOUT_SECONDS, io_open=fetch, **ANY_TAGS)
+    except SourceError as cause:
+        raise SourceError(f"{origin.name} {cause}.") from None
+    except av.FFmpegError as cause:
+        if trust.pinned_name == "":
+            raise SourceError(
+                f"{origin.name} has a certificate without a host name or a subjectAltName, which FFmpeg needs. "
+                "Make a new one in the camera's settings, with any name that is no IP address."
+            ) from None
+        if is_certificate_refused(url, trust):
+            raise SourceError(f"{origin.name} {NO_VALID_CERTIFICATE}.") from None
+        raise _unreadable(origin, cause.strerror) from None
+
+
+def _hls_file(url: str, _flags: int, options: dict[str, str]) -> io.BytesIO:
+    """A playlist or a segment. FFmpeg would fetch segments without the TLS options that it was given."""
+    if not url.startswith(("http://", "https://")):
+        raise SourceError("has segments that are encrypted, or not served over HTTP")
+    part = f"{options['offset']}-{int(options['end_offset']) - 1}" if "end_offset" in options else None
+    return io.BytesIO(b"".join(download(url, MAX_RECEIVED_BYTES, video=True, byte_range=part)))
 
 
 def _converter(frame: Any) -> Any:

@@ -1,3 +1,4 @@
+import hmac
 import pickle
 import re
 import sys
@@ -9,7 +10,6 @@ from hypothesis import strategies as st
 from darkparse.sources.addresses import (
     is_named_with_another_key,
     key_path,
-    name_in_0_1,
     without_digest,
     without_secrets,
 )
@@ -30,6 +30,16 @@ from darkparse.sources.listing import inputs_of
         ("http://cam:80/v?password=hun@ter2", "http://***DIGEST"),
         ("rtsp://cam/user=admin_password=hunter2_channel=1", "rtsp://cam/user=***DIGEST"),
         ("rtsps://nvr:7441/5nPr7RCmueGTKMP7", "rtsps://nvr:7441/***DIGEST"),
+        ("rtsp://nvr/live/123e4567-e89b-12d3-a456-426614174000", "rtsp://nvr/live/***DIGEST"),
+        ("rtmp://host/live2/abcd-1f3h-ij5l-mn7p-q9st", "rtmp://host/live2/***DIGEST"),
+        ("rtmp://host/live2/abcd-efgh-ijkl-mnop", "rtmp://host/live2/***DIGEST"),
+        ("rtsps://nvr:7441/nPrRCmueGTKMPxyz?enableSrtp", "rtsps://nvr:7441/***?***DIGEST"),
+        ("http://host/live/5nPr7RCmueGTKMP7.flv", "http://host/live/***.flv***DIGEST"),
+        ("http://cam/admin/secret/video", "http://cam/admin/***/video***DIGEST"),
+        ("http://cam/admin/secret/a.jpg", "http://cam/admin/***/a.jpg***DIGEST"),
+        ("rtsp://cam/h264Preview_01_main", "rtsp://cam/h264Preview_01_main"),
+        ("rtsp://a-long-name-4f9x7c2k.lan/front_door_camera_2", "rtsp://a-long-name-4f9x7c2k.lan/front_door_camera_2"),
+        ("http://host/VID_20240105_120000.mp4", "http://host/VID_20240105_120000.mp4"),
         ("http://host/dog@2x.jpg", "http://host/dog@2x.jpg"),
         ("http://127.0.0.1:8000/a/photo@2x.jpg", "http://127.0.0.1:8000/a/photo@2x.jpg"),
         ("http://host/0a1b2c3d4e5f60718293.jpg", "http://host/0a1b2c3d4e5f60718293.jpg"),
@@ -64,6 +74,10 @@ def test_distinct_addresses_stay_distinct():
         "a.jpg?key=1",
         "a.jpg?key=2",
         "v?p=1",
+        "admin/one/v",
+        "admin/two/v",
+        "abcd-1f3h-ij5l-mn7p",
+        "abcd-1f3h-ij5l-mn7q",
         "v",
     )
     names = [without_secrets(f"http://{host}/{path}") for host in hosts for path in paths]
@@ -122,16 +136,21 @@ def test_an_input_keeps_its_name_on_another_machine(move_to):
 
 
 @pytest.mark.parametrize(
-    ("address", "stored"),
+    ("url", "stored"),
     [
-        ("http://host/a.jpg?token=abc&n=1", "http://host/a.jpg?token=***&n=1"),
-        (
-            "http://me:pw@host/a.jpg?X-Amz-Signature=1f&api_key=",
-            "http://***@host/a.jpg?X-Amz-Signature=***&api_key=***",
-        ),
-        ("http://host:80/photo@2x.jpg", "http://***@2x.jpg"),
-        ("http://host/a.jpg?size=large", "http://host/a.jpg?size=large"),
+        ("http://host/admin/secret/a.jpg", "http://host/admin/secret/a.jpg"),
+        ("rtsp://me:pw@cam/abcd-1f3h-ij5l-mn7p", "rtsp://***@cam/abcd-1f3h-ij5l-mn7p"),
+        ("http://host/abcd-1f3h-ij5l-mn7p/a.jpg?code=1234", "http://host/abcd-1f3h-ij5l-mn7p/a.jpg?***{}"),
+        ("rtsp://cam/5nPr7RCmueGTKMP7/abcd-1f3h-ij5l-mn7p", "rtsp://cam/***/abcd-1f3h-ij5l-mn7p***{}"),
     ],
 )
-def test_names_that_0_1_stored_are_found(address, stored):
-    assert name_in_0_1(address) == without_secrets(stored)
+def test_a_name_that_0_2_stored_becomes_todays(url, stored):
+    name, key = without_secrets(url), key_path().read_bytes()
+    mark, digest = (hmac.digest(key, text.encode(), "sha256").hex() for text in ("", url.partition("//")[2]))
+    assert without_secrets(stored.format(mark[:4] + digest[:16])) == name
+
+
+def test_a_name_that_0_2_made_without_a_key_is_known_as_another():
+    stored = f"rtsp://cam/admin/secret/v?***{hmac.digest(b'', b'', 'sha256').hex()[:4]}{'0' * 16}"
+    name, earlier = without_secrets("rtsp://cam/admin/secret/v?channel=1"), without_secrets(stored)
+    assert is_named_with_another_key(earlier) and without_digest(earlier) == without_digest(name)

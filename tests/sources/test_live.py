@@ -143,7 +143,7 @@ def test_a_silent_camera_is_given_up_on(here, monkeypatch):
 def test_a_wrong_login_and_a_stream_before_other_sources_are_errors(here, capfd):
     model = darkparse.load(spots.write_detector(here))
     with camera([1]) as address:
-        with pytest.raises(SourceError, match=r"^http://\*\*\*@.* Check the address, the login"):
+        with pytest.raises(SourceError, match=r"^http://\*\*\*@.* 401 .* Check the URL, the login"):
             next(model.stream(address.replace("me:", "you:")))
         with pytest.raises(SourceError, match="never ends"):
             next(model.stream([address, "a.jpg"]))
