@@ -79,7 +79,8 @@ class Encoded:
         # OpenCV ignores the rotation when it keeps alpha, in AVIF, and in WebP before 4.13.
         is_turned_webp = self._plugin == "WebP" and self.header.getexif().get(ORIENTATION_TAG, 1) != 1
         if not ((alpha and self.has_alpha) or self._plugin == "Avif" or is_turned_webp):
-            pixels = self._by_opencv(_DEEP if self._plugin in ("Png", "Ppm") else cv2.IMREAD_COLOR)
+            flags = _DEEP if self._plugin in ("Png", "Ppm") else cv2.IMREAD_COLOR
+            pixels: NDArray[Any] | None = self._by_opencv(flags)
             if pixels is not None:
                 return pixels
         return self._by_pillow(self.header, alpha)  # which says why it fails, where OpenCV does not
@@ -109,15 +110,12 @@ class Encoded:
             self.declared_range = None
         return pixels
 
-    def _by_opencv(self, flags: int, content: Any = None) -> NDArray[Any] | None:
-        """From the file's path where OpenCV can open that, which takes a third of the memory."""
+    def _by_opencv(self, flags: int, content: Any = None) -> Any:
+        """The pixels, or None. From the file's path where OpenCV can open that, which takes a third of the memory."""
         path = getattr(self.file, "name", None)
-        pixels: NDArray[Any] | None
         if content is None and isinstance(path, str) and (os.name != "nt" or path.isascii()):
-            pixels = cv2.imread(os.fsencode(path), dst=None, flags=flags)
-        else:
-            pixels = cv2.imdecode(np.frombuffer(content or self._start(-1), np.uint8), flags)
-        return pixels
+            return cv2.imread(os.fsencode(path), dst=None, flags=flags)
+        return cv2.imdecode(np.frombuffer(content or self._start(-1), np.uint8), flags)
 
     def _start(self, count: int) -> bytes:
         self.file.seek(0)
@@ -269,7 +267,8 @@ class _Tiff(Encoded):
             flags = cv2.IMREAD_UNCHANGED if self._bits > 16 or (alpha and self._bands == 4) else _DEEP
             is_as_stored = self._offset == self._first_page and self._tags.get(ORIENTATION_TAG) not in SIDEWAYS
             content = None if is_as_stored and not self.has_alpha else self._page(premultiplied=self.has_alpha)
-            if (pixels := self._by_opencv(flags, content)) is not None:
+            pixels: NDArray[Any] | None = self._by_opencv(flags, content)
+            if pixels is not None:
                 return pixels
         if is_deep and self._bands > 1:  # Pillow would keep only the upper 8 bits
             cause = "is compressed with ZSTD" if is_zstd else "is damaged, or has a compression that OpenCV lacks"

@@ -120,14 +120,14 @@ def _frames(origin: Input, every: int, threads: int, is_last: bool) -> Generator
         if origin.is_animation:
             yield from animated_frames(origin, every)
             return
-        with closing(connect(origin, threads)) as capture:
-            if isinstance(capture, Video) and capture.is_recording:
+        capture = connect(origin, threads)
+        if isinstance(capture, Video) and capture.is_recording:
+            with capture:
                 yield from recorded_frames(capture, every)
-            elif is_last:
-                yield from live_frames(capture, every)
-            else:
-                raise SourceError(
-                    f"{origin.name} never ends, so nothing after it would be read. Give it a run of its own."
-                )
+        elif is_last:
+            yield from live_frames(capture, every)
+        else:
+            capture.close()
+            raise SourceError(f"{origin.name} never ends, so nothing after it would be read. Give it a run of its own.")
     except SourceError as error:
         yield error

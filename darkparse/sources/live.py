@@ -49,7 +49,10 @@ def connect(origin: Input, threads: int = 1) -> Camera | Video:
 
 
 def live_frames(capture: Camera | Video, every: int) -> Iterator[RawFrame]:
-    """Frames without end. Those that arrive while the caller is busy are dropped, but still counted."""
+    """Frames without end. Those that arrive while the caller is busy are dropped, but still counted.
+
+    The thread that reads `capture` also closes it, as a second Ctrl-C ends the wait for that thread.
+    """
     reader = _Reader(capture, every)
     reader.start()
     atexit.register(reader.stop)  # Python aborts if it exits while a thread is inside a decoder

@@ -173,7 +173,8 @@ def _open_url(origin: Input) -> Any:
             options |= {"tls_verify": "1", "ca_file": trust.ca_file}
             if trust.pinned_name:
                 options["verifyhost"] = trust.pinned_name
-        return av.open(url, container_options=options, timeout=TIMEOUT_SECONDS, io_open=fetch, **ANY_TAGS)
+        # As `container_options`, those that go unused would give a warning.
+        return av.open(url, options=options, timeout=TIMEOUT_SECONDS, io_open=fetch, **ANY_TAGS)
     except SourceError as cause:
         raise SourceError(f"{origin.name} {cause}.") from None
     except av.FFmpegError as cause:

@@ -169,6 +169,7 @@ def test_what_is_no_video(here, content, cause, capfd):
     assert not capfd.readouterr().err
 
 
+@pytest.mark.filterwarnings("error::UserWarning")
 def test_a_recording_and_an_image_over_http_end_and_lose_nothing(here, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     spots.write_video(here / "clip.mkv", 20)
