@@ -1,4 +1,4 @@
-"""Boxes and their labels on an image.
+"""Bounding boxes and their labels on an image.
 
 Lines and letters are sized by the image, and smaller for a small box. A label goes where it hides neither another
 label nor a small box. Where there is no such place it is shortened, and at last left out.
@@ -6,19 +6,25 @@ label nor a small box. Where there is no such place it is shortened, and at last
 
 import colorsys
 import math
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image, ImageDraw, ImageFont
 
-from darkparse.detection.lettering import Colour, label, label_size, legible
 from darkparse.errors import OutputError
 from darkparse.sources.opencv import cv2
 
+Colour = tuple[int, ...]
+
 MAX_LINE_WIDTH = 1000
 
+_LONGEST_NAME = 40
 _SMALLEST_FONT = 10
 _FONT_STEP = 1.2  # sizes come in steps, so that the labels of like boxes match, and keep still in a video
 _SMALL_BOX = 12  # in letter heights, squared for an area: a label would hide much of a box under this
@@ -76,9 +82,9 @@ def draw_boxes(
         _outline(image, area, width, colour)
         if labels:
             track_id = getattr(box, "track_id", None)
-            texts, font_size = _texts(legible(name) or str(class_id), score, track_id), _font_size(scale, area.area)
+            texts, font_size = _texts(_legible(name) or str(class_id), score, track_id), _font_size(scale, area.area)
             if placed := room.take(area, width, texts, font_size, insist=track_id is not None):
-                tags.append((placed[1], label(placed[0], font_size, colour)))
+                tags.append((placed[1], _label(placed[0], font_size, colour)))
     for spot, patch in tags:
         spot.of(image)[...] = patch
     return image
@@ -124,7 +130,7 @@ def _texts(name: str, score: float | None, track_id: int | None) -> list[str]:
 
 
 class _Room:
-    """Where labels may still go, on coarse maps of the image, so that a look costs the same among any number."""
+    """Where labels may still go, on coarse masks of the image, so that a look costs the same among any number."""
 
     def __init__(self, image: NDArray[np.uint8], boxes: Iterable[_Rectangle], scale: float) -> None:
         self._height, self._width = image.shape[:2]
@@ -141,7 +147,7 @@ class _Room:
     ) -> tuple[str, _Rectangle] | None:
         """The longest text that has a place, and the place. The shortest may cover boxes if small, or on `insist`."""
         for text, polite in [*((text, True) for text in texts), (texts[-1], False)]:
-            for spot in self._spots(box, line_width, *label_size(text, font_size)):
+            for spot in self._spots(box, line_width, *_label_size(text, font_size)):
                 labels = spot.of(self._labels, self._shrink)
                 if polite:
                     fits = int(np.count_nonzero(spot.of(self._small_boxes, self._shrink))) <= labels.size / 5
@@ -160,3 +166,51 @@ class _Room:
                 left = max(0, min(left, self._width - width))
                 if 0 <= top <= self._height - height and width <= self._width:
                     yield _Rectangle(left, top, left + width, top + height)
+
+
+@lru_cache(maxsize=1024)
+def _legible(name: str) -> str:
+    """The name, or nothing if it would come out as empty boxes or, written right to left, backwards."""
+
+    def glyph(char: str) -> bytes:
+        return bytes(_font(16).getmask(char))
+
+    name = unicodedata.normalize("NFC", " ".join(name.split()))[:_LONGEST_NAME]
+    missing = glyph("\U0010ffff")
+    drawable = all(glyph(char) != missing and unicodedata.bidirectional(char) not in ("R", "AL") for char in name)
+    return name if drawable else ""
+
+
+def _label_size(text: str, font_size: int) -> tuple[int, int]:
+    """Width and height."""
+    words = [_ink(word, font_size) for word in text.split()]
+    return sum(word.shape[1] for word in words), len(words[0])
+
+
+def _label(text: str, font_size: int, colour: Colour) -> NDArray[np.uint8]:
+    """Black or white text, whichever stands out more, on a BGR colour."""
+    return _shades(colour).take(np.concatenate([_ink(word, font_size) for word in text.split()], 1), 0)
+
+
+@lru_cache(maxsize=4096)
+def _ink(word: str, font_size: int) -> NDArray[np.uint8]:
+    """How much of each pixel a word covers. Rendering is slow, and words recur far more often than whole labels."""
+    font, margin = _font(font_size), round(font_size / 6)
+    patch = Image.new("L", (round(font.getlength(word)) + 2 * margin, sum(font.getmetrics())))
+    ImageDraw.Draw(patch).text((margin, 0), word, 255, font)
+    return np.asarray(patch)
+
+
+@lru_cache(maxsize=1024)
+def _shades(colour: Colour) -> NDArray[np.uint8]:
+    """The 256 steps from a colour to that of its text."""
+    text = 0 if np.dot(colour, (0.114, 0.587, 0.299)) > 140 else 255
+    return np.linspace(colour, text, 256).round().astype(np.uint8)
+
+
+@lru_cache(maxsize=32)
+def _font(size: int) -> ImageFont.FreeTypeFont:
+    """DejaVu Sans, which matplotlib ships, covers Latin, Greek and Cyrillic. Importing matplotlib would be slow."""
+    spec = find_spec("matplotlib")
+    assert spec and spec.origin
+    return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from numbers import Integral
 from os import PathLike
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -24,6 +25,7 @@ if TYPE_CHECKING:
 NO_TRACK = -1
 
 _ROWS_SHOWN = 20
+_OWN_ARRAYS = ("xyxy", "confidence", "class_id")
 _OWN_COLUMNS = frozenset({"xyxy", "confidence", "class_id", "name", "class_name"})
 
 
@@ -54,6 +56,9 @@ class Detections:
 
     `xyxy` is [n, 4], in pixels of the original image. `class_names` lists all of the model's classes. `columns` holds
     any further arrays with a row for each box, which stay with their boxes.
+
+    Another detector's results can be given as lists or arrays, and the names also as a dict by class id. They keep
+    their order.
     """
 
     xyxy: NDArray[np.floating[Any]]
@@ -61,6 +66,32 @@ class Detections:
     class_id: NDArray[np.int64]
     class_names: Sequence[str]
     columns: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        xyxy, confidence, class_id = (_numbers(name, getattr(self, name)) for name in _OWN_ARRAYS)
+        xyxy, names = xyxy if xyxy.size else xyxy.reshape(0, 4), cast(Any, self.class_names)
+        if xyxy.shape[1:] != (4,):
+            raise ModelError(f"xyxy needs a row of x1, y1, x2, y2 for each box, but has shape {xyxy.shape}.")
+        if not confidence.shape == class_id.shape == xyxy.shape[:1]:
+            raise ModelError(
+                f"confidence and class_id need a number for each of {len(xyxy)} boxes, "
+                f"but have shapes {confidence.shape} and {class_id.shape}."
+            )
+        if isinstance(names, Mapping) and all(isinstance(key, Integral) for key in names):
+            names = [names.get(number, str(number)) for number in range(max(names, default=-1) + 1)]
+        if isinstance(names, Mapping) or not isinstance(names, Sequence | np.ndarray):
+            raise ModelError(f"The class names must be a list, or a dict by class id, not {type(names).__name__}.")
+        if not (is_known := (class_id >= 0) & (class_id < len(names)) & (class_id == np.floor(class_id))).all():
+            raise ModelError(
+                f"class_id {class_id[is_known.argmin()]:g} is no index into the {len(names)} class names. "
+                "Give all of the detector's names, in the order of their ids."
+            )
+        vars(self).update(
+            xyxy=xyxy if xyxy.dtype.kind == "f" else xyxy.astype(np.float32),
+            confidence=confidence if confidence.dtype.kind == "f" else confidence.astype(np.float32),
+            class_id=class_id.astype(np.int64, copy=False),
+            class_names=names.tolist() if isinstance(names, np.ndarray) else names,
+        )
 
     @classmethod
     def empty(cls, class_names: Sequence[str] = ()) -> Detections:
@@ -73,7 +104,7 @@ class Detections:
         parts = [part for part in parts if len(part)] or parts[:1] or [cls.empty()]
         if len({(tuple(part.class_names), frozenset(part.columns)) for part in parts}) > 1:
             raise ModelError("Only detections with the same class names and the same extra columns can be joined.")
-        joined = cls(
+        joined = unchecked_detections(
             np.concatenate([part.xyxy for part in parts]),
             np.concatenate([part.confidence for part in parts]),
             np.concatenate([part.class_id for part in parts]),
@@ -105,7 +136,8 @@ class Detections:
                 raise ModelError(f"Detections have a column '{name}' already. Choose another name.")
             if array.shape[:1] != (len(self),):
                 raise ModelError(f"'{name}' needs a row for each of {len(self)} boxes, but has shape {array.shape}.")
-        return replace(self, columns={**self.columns, **arrays})
+        arrays = {**self.columns, **arrays}
+        return unchecked_detections(self.xyxy, self.confidence, self.class_id, self.class_names, arrays)
 
     def suppress(self, iou: float = DEFAULT_IOU, *, across_classes: bool = False) -> Detections:
         """Without each box that overlaps a better one of its class, or of any class, by more than `iou`."""
@@ -171,7 +203,8 @@ class Detections:
     def __getitem__(self, rows: int | slice | Sequence[int] | NDArray[Any]) -> Detections:
         kept = np.atleast_1d(np.arange(len(self))[rows])
         columns = {name: column[kept] for name, column in self.columns.items()}
-        return Detections(self.xyxy[kept], self.confidence[kept], self.class_id[kept], self.class_names, columns)
+        arrays = self.xyxy[kept], self.confidence[kept], self.class_id[kept]
+        return unchecked_detections(*arrays, self.class_names, columns)
 
     def __repr__(self) -> str:
         caption, header, rows = self._table()
@@ -195,3 +228,28 @@ class Detections:
             rows.append([box.name, f"{box.confidence:.2f}", *(f"{at:z.0f}" for at in box.xyxy), *cells])
         caption = counted(len(self), "detection") + f", of which the first {len(shown)}" * (len(self) > len(shown))
         return caption, ["class", "confidence", "x1", "y1", "x2", "y2", *self.columns], rows
+
+
+def unchecked_detections(
+    xyxy: NDArray[Any],
+    confidence: NDArray[Any],
+    class_id: NDArray[np.int64],
+    class_names: Sequence[str],
+    columns: Mapping[str, NDArray[Any]] | None = None,
+) -> Detections:
+    """From our own arrays, for which the constructor's checks would only take time."""
+    found = object.__new__(Detections)
+    vars(found).update(
+        xyxy=xyxy, confidence=confidence, class_id=class_id, class_names=class_names, columns=columns or {}
+    )
+    return found
+
+
+def _numbers(name: str, values: Any) -> NDArray[Any]:
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError, RuntimeError) as cause:  # rows of several lengths, or a tensor on a GPU
+        raise ModelError(f"{name} cannot be made an array: {cause}") from None
+    if array.dtype.kind not in "iuf":
+        raise ModelError(f"{name} must hold numbers, not {array.dtype.name} values.")
+    return array

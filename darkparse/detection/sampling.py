@@ -41,17 +41,17 @@ def network_input(
     if channels not in (1, 3, 4):
         raise ModelError(f"This model takes {channels} channels, which no image has. Feed it through `forward`.")
     placement = Placement.of((image.shape[1], image.shape[0]), size, rule)
-    across, down = (_axis(*lengths, rule) for lengths in zip(placement.image, placement.scaled, size, strict=True))
+    x, y = (_axis(*lengths, rule) for lengths in zip(placement.image, placement.scaled, size, strict=True))
     if channels == 1 and image.ndim == 3:
         image = cv2.cvtColor(image, cv2.COLOR_BGR2GRAY)
-    planes = (_warped if max(placement.image) <= _LONGEST_WARPED_SIDE else _gathered)(image, across, down)
+    planes = (_warped if max(placement.image) <= _LONGEST_WARPED_SIDE else _gathered)(image, x, y)
     colours = [*planes] * 3 if len(planes) == 1 else planes[2::-1]
     alpha = planes[3] if len(planes) == 4 else np.float32(255)
     result = np.empty((channels, size[1], size[0]), np.float32) if out is None else out
     if rule == "letterbox":
         result.fill(LETTERBOX_GREY)
     for target, plane in zip(result, (*colours, alpha), strict=False):
-        np.multiply(plane, np.float32(1 / 255), out=target[down.part, across.part])
+        np.multiply(plane, np.float32(1 / 255), out=target[y.part, x.part])
     return result, placement
 
 
@@ -62,21 +62,21 @@ def _axis(source: int, scaled: int, target: int, rule: Resize) -> _Axis:
     return _Axis(slice((target - scaled) // 2, (target + scaled) // 2), scaled, 0, step)
 
 
-def _warped(image: Pixels, across: _Axis, down: _Axis) -> Sequence[Plane]:
-    matrix = np.array([[across.step, 0, across.first * across.step], [0, down.step, down.first * down.step]], float)
+def _warped(image: Pixels, x: _Axis, y: _Axis) -> Sequence[Plane]:
+    matrix = np.array([[x.step, 0, x.first * x.step], [0, y.step, y.first * y.step]], float)
     how = {"flags": cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP, "borderMode": cv2.BORDER_REPLICATE}
-    warped = cv2.warpAffine(image.astype(np.float32), matrix, (across.length, down.length), **how)
+    warped = cv2.warpAffine(image.astype(np.float32), matrix, (x.length, y.length), **how)
     return list(np.atleast_3d(warped).transpose(2, 0, 1))
 
 
-def _gathered(image: Pixels, across: _Axis, down: _Axis) -> Sequence[Plane]:
-    (columns, column_weights), (rows, row_weights) = _taps(across, image.shape[1]), _taps(down, image.shape[0])
+def _gathered(image: Pixels, x: _Axis, y: _Axis) -> Sequence[Plane]:
+    (columns, column_weights), (rows, row_weights) = _taps(x, image.shape[1]), _taps(y, image.shape[0])
     # The four neighbours are gathered while still 8-bit, columns as rows of the transpose, which is far quicker.
     neighbours = cv2.transpose(cv2.transpose(image.take(rows, 0)).take(columns, 0))
     planes = []
     for plane in cv2.split(neighbours):
-        blended = np.einsum("ahx,ah->hx", plane.astype(np.float32).reshape(2, down.length, -1), row_weights)
-        planes.append(np.einsum("hbw,bw->hw", blended.reshape(down.length, 2, -1), column_weights))
+        blended = np.einsum("ahx,ah->hx", plane.astype(np.float32).reshape(2, y.length, -1), row_weights)
+        planes.append(np.einsum("hbw,bw->hw", blended.reshape(y.length, 2, -1), column_weights))
     return planes
 
 

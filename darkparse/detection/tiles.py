@@ -13,7 +13,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.detection import nms
-from darkparse.detection.neighbours import PointsInAreas
 from darkparse.detection.results import Detections
 from darkparse.errors import ModelError
 
@@ -34,13 +33,13 @@ class Tiling:
         windows, zones, shortest = [], [], []
         finer = (0, 0)
         for size in _sizes(image, tile):
-            across, down = (_spans(*lengths, overlap) for lengths in zip(image, size, strict=True))
-            if len(across) * len(down) > MAX_TILES:
+            columns, rows = (_spans(*lengths, overlap) for lengths in zip(image, size, strict=True))
+            if len(columns) * len(rows) > MAX_TILES:
                 raise ModelError(
-                    f"An image of {image[0]}x{image[1]} makes {len(across) * len(down):,} tiles of "
+                    f"An image of {image[0]}x{image[1]} makes {len(columns) * len(rows):,} tiles of "
                     f"{tile[0]}x{tile[1]}, over the limit of {MAX_TILES:,}. Use larger tiles or less overlap."
                 )
-            for (y1, y2, top, bottom), (x1, x2, left, right) in product(down, across):
+            for (y1, y2, top, bottom), (x1, x2, left, right) in product(rows, columns):
                 windows.append((x1, y1, x2, y2))
                 zones.append((left, top, right, bottom))
                 shortest.append(finer)
@@ -94,7 +93,7 @@ class Tiling:
         centre = nms.centres(xyxy)
         reach = np.hstack(nms.edges(centre, 2 * (xyxy[:, 2:] - xyxy[:, :2])))
         pairs: set[tuple[int, int]] = set()
-        for near in PointsInAreas(centre, found.class_id, reach, found.class_id):
+        for near in nms.PointsInAreas(centre, found.class_id, reach, found.class_id):
             a, b = np.minimum(*near), np.maximum(*near)
             possible = (tile[a] != tile[b]) & (is_cut[a] | is_cut[b]).any(1)
             possible &= found.confidence[b] >= _WEAKEST_PIECE * found.confidence[a]

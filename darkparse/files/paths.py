@@ -1,6 +1,9 @@
 """Where files are."""
 
 import os
+import sys
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 
 StrPath = str | os.PathLike[str]
@@ -16,11 +19,20 @@ def user_path(path: StrPath) -> Path:
     return Path(expanded(path))
 
 
-def find_mentioned(mention: str, mentioned_in: Path) -> Path | None:
+def places(reference: str, roots: Sequence[Path], *, keep: int = 1) -> Iterator[Path]:
+    """Where a path reference may lead: as written from each root, then cut down to its last `keep` parts."""
+    path = user_path(reference.replace("\\", "/"))
+    parts = path.parts[-40:]
+    tails = [path, *(Path(*parts[at:]) for at in range(1, len(parts) + 1 - keep))]
+    return (root / tail for tail in tails for root in roots)
+
+
+def find_mentioned(reference: str, source: Path) -> Path | None:
     """The file that a cfg or .data file names. Darknet looks from its working folder, which has rarely survived."""
-    path, folder = user_path(mention.replace("\\", "/")), mentioned_in.absolute().parent
-    places = (folder / path, path, folder.parent / path, folder / path.name)
-    return next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113  (never raises)
+    folder = source.absolute().parent
+    # A bare obj.names in the current folder may well be another model's, so only `folder` is searched for the rest.
+    as_written = places(reference, (folder, Path(), folder.parent), keep=sys.maxsize)
+    return next(filter(os.path.isfile, chain(as_written, places(reference, [folder]))), None)
 
 
 def cache_folder() -> Path:

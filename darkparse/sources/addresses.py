@@ -1,7 +1,7 @@
-"""Network addresses, and how to show one without its secrets.
+"""URLs, and how to show one without its secrets.
 
 No list of names could cover every camera's way of taking a password, so all that might hold one is masked: the login,
-the query, and settings and keys in the path. A digest of what is masked keeps distinct addresses distinct.
+the query, and settings and keys in the path. A digest of what is masked keeps distinct URLs distinct.
 It is keyed with a secret of this user's, or whoever saw a name could try guesses of a password against it.
 """
 
@@ -40,27 +40,27 @@ def is_address(text: str) -> bool:
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text))
 
 
-def without_secrets(address: str) -> str:
+def without_secrets(url: str) -> str:
     """The same for any login. It also takes a mistyped URL, and leaves a path and its own result as they are.
 
     A name from an earlier release, which masked less, becomes today's.
     """
-    if digest := _DIGEST.search(address):
-        place = address[: digest.start() - len("***")]
+    if digest := _DIGEST.search(url):
+        place = url[: digest.start() - len("***")]
         scheme = _SCHEME.match(place)
         start = scheme.end() if scheme else len(place)
-        return (place[:start] + _without_keys(place[start:])).removesuffix("***") + address[len(place) :]
-    start = scheme.end() if (scheme := _SCHEME.match(address)) else 0
-    end = _login_end(address, start)
-    login, rest = address[start:end], address[end:]
+        return (place[:start] + _without_keys(place[start:])).removesuffix("***") + url[len(place) :]
+    start = scheme.end() if (scheme := _SCHEME.match(url)) else 0
+    end = _login_end(url, start)
+    login, rest = url[start:end], url[end:]
     # What follows a slash in a login may be the host and a path that has an `@` in it.
     doubtful = login[login.partition("/")[0].rfind("@") + 1 :] if "/" in login else ""
-    opener = _SETTINGS if is_address(address) or login else _QUERY
-    settings = opener.search(address, end - len(doubtful))
-    shown = address[end : settings.end() if settings else None]  # nothing, where the `@` may lie in the query
-    if is_address(address):
+    opener = _SETTINGS if is_address(url) or login else _QUERY
+    settings = opener.search(url, end - len(doubtful))
+    shown = url[end : settings.end() if settings else None]  # nothing, where the `@` may lie in the query
+    if is_address(url):
         shown = _without_keys(_without_tokens(shown))
-    name = address[:start] + ("***" if login else "") + shown
+    name = url[:start] + ("***" if login else "") + shown
     if shown == rest and not doubtful:
         return name
     hidden = _PASSWORD.sub(r"\1", doubtful + rest)
@@ -74,7 +74,7 @@ def without_digest(name: str) -> str:
 
 
 def is_named_with_another_key(name: str) -> bool:
-    """If so, the same address has another name here."""
+    """If so, the same URL has another name here."""
     digest = _DIGEST.search(name)
     if digest and digest["key_mark"] == _mark(b""):  # from 0.2.0, if today's name has a key masked in its path
         return "***" in name[: digest.start() - len("***")].partition("://")[2].partition("/")[2]
@@ -115,14 +115,14 @@ def _digest(key: bytes, text: str) -> str:
     return hmac.digest(key, text.encode(errors="replace"), "sha256").hex()
 
 
-def _login_end(address: str, start: int) -> int:
-    if _HOST_AND_PORT.match(address, start) and _is_media_file(address):
+def _login_end(url: str, start: int) -> int:
+    if _HOST_AND_PORT.match(url, start) and _is_media_file(url):
         return start
-    return login.end() if (login := _LOGIN.match(address, start)) else start
+    return login.end() if (login := _LOGIN.match(url, start)) else start
 
 
-def _is_media_file(address: str) -> bool:
-    return suffix_of(address.partition("?")[0]) in MEDIA_SUFFIXES
+def _is_media_file(url: str) -> bool:
+    return suffix_of(url.partition("?")[0]) in MEDIA_SUFFIXES
 
 
 def _without_tokens(place: str) -> str:

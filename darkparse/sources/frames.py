@@ -65,7 +65,7 @@ def parts_of(source: Source, every: int = 1, threads: int = 1) -> Generator[Sour
             yield RawFrame(Input(f"<image {position}>", "image"), _kept(item))
             continue
         if not isinstance(item, str | os.PathLike | int | Input):
-            raise SourceError(f"A source must be a path, an address, a camera or an image, not {type(item).__name__}.")
+            raise SourceError(f"A source must be a path, a URL, a camera or an image, not {type(item).__name__}.")
         try:
             inputs = [item] if isinstance(item, Input) else inputs_of(item)
         except SourceError as error:

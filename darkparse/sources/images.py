@@ -24,7 +24,7 @@ from darkparse.sources.opencv import cv2
 from darkparse.sources.suffixes import LIST_SUFFIXES, VIDEO_SUFFIXES, suffix_of
 
 MAX_IMAGE_PIXELS = 250_000_000
-MAX_RECEIVED_BYTES = 200_000_000  # of an image from an address or a pipe
+MAX_RECEIVED_BYTES = 200_000_000  # of an image from a URL or a pipe
 
 
 class TooManyPixels(SourceError):
@@ -45,7 +45,7 @@ class OpenFile(Protocol):
 
 
 EncodedImage: TypeAlias = StrPath | bytes | bytearray | memoryview | OpenFile
-"""An image file: its path, its address, its content, or the file itself, opened with "rb"."""
+"""An image file: its path, its URL, its content, or the file itself, opened with "rb"."""
 
 ImageLike: TypeAlias = EncodedImage | NDArray[Any] | PillowImage
 
@@ -70,7 +70,7 @@ def as_pixels(image: ImageLike, *, alpha: bool = False, pixel_range: PixelRange 
     }
     hint = hints.get(type(image), " For several images, use `stream`." if hasattr(image, "__iter__") else "")
     raise SourceError(
-        "An image must be a path, an address, encoded bytes, an open file, an array or a PIL image, "
+        "An image must be a path, a URL, encoded bytes, an open file, an array or a PIL image, "
         f"not {type(image).__name__}.{hint}"
     )
 
@@ -237,14 +237,14 @@ def _open_at_once(path: str, flags: int) -> int:
     return os.open(path, flags | getattr(os, "O_NONBLOCK", 0))
 
 
-def _downloaded(address: str) -> BinaryIO:
-    name = without_secrets(address)
-    if not address.lower().startswith(("http://", "https://")):
-        raise SourceError(f"{name} is no image's address, which starts with http. For a stream, use `stream`.")
+def _downloaded(url: str) -> BinaryIO:
+    name = without_secrets(url)
+    if not url.lower().startswith(("http://", "https://")):
+        raise SourceError(f"{name} is no image's URL, which starts with http. For a stream, use `stream`.")
     try:
-        return io.BytesIO(b"".join(download(address, MAX_RECEIVED_BYTES)))
+        return io.BytesIO(b"".join(download(url, MAX_RECEIVED_BYTES)))
     except SourceError as cause:
-        raise SourceError(f"{name} {cause}. Check the address, the login and the network.") from None
+        raise SourceError(f"{name} {cause}. Check the URL, the login and the network.") from None
 
 
 @contextmanager

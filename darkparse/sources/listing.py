@@ -37,7 +37,7 @@ class Input:
     root: str | None = None  # the folder that it was found under
     start: int = 0  # the first frame that is wanted
     page: Page | None = None
-    masked: str = ""  # an address's name, kept because another machine of a cluster would give it another
+    masked: str = ""  # a URL's name, kept because another machine of a cluster would give it another
 
     def __post_init__(self) -> None:
         if not self.masked and is_address(self.location):
@@ -88,7 +88,7 @@ def inputs_of(source: StrPath | int) -> list[Input]:
     if text == "-":
         return list(chain.from_iterable(arriving_inputs()))
     if is_address(text):
-        return [_addressed(text)]
+        return [_at_url(text)]
     if os.path.isdir(text):  # noqa: PTH112  (never raises)
         return _some(_inputs(files_in(text), text), f"{text} holds no images or videos")
     if os.path.lexists(text):
@@ -110,11 +110,11 @@ def inputs_of(source: StrPath | int) -> list[Input]:
 
 def arriving_inputs() -> Iterator[list[Input]]:
     """What standard input lists, in the groups of whole lines in which it arrives."""
-    mentions = None
-    for mentions in arriving_mentions():
-        yield list(_inputs(mentions))
-    if not mentions:
-        raise SourceError("Standard input lists no paths. Give a path or an address on each line.")
+    references = None
+    for references in arriving_mentions():
+        yield list(_inputs(references))
+    if not references:
+        raise SourceError("Standard input lists no paths. Give a path or a URL on each line.")
 
 
 def _is_list(path: str) -> bool:
@@ -126,19 +126,19 @@ def _listed(list_file: Path) -> list[str]:
     """An entry that is missing stays as it is written, and is reported when its turn comes."""
     rows = read_list(list_file)
     if rows and not any(
-        path or is_address(mention) or suffix_of(mention) in MEDIA_SUFFIXES for mention, _, path in rows
+        path or is_address(reference) or suffix_of(reference) in MEDIA_SUFFIXES for reference, _, path in rows
     ):
-        first = without_secrets(rows[0].mention[:200])
+        first = without_secrets(rows[0].reference[:200])
         raise SourceError(
             f"{list_file}:{rows[0].line}: it lists nothing that exists, starting with {first}. Check its paths."
         )
-    return [str(path) if path and path != Path(mention) else mention for mention, _, path in rows]
+    return [str(path) if path and path != Path(reference) else reference for reference, _, path in rows]
 
 
 def _inputs(locations: Iterable[str], root: str | None = None) -> Iterator[Input]:
     for location in locations:
         if is_address(location):
-            yield _addressed(location)
+            yield _at_url(location)
         elif (suffix := suffix_of(location)) in (".tif", ".tiff"):
             yield from _pages(Input(location, "image", root))
         else:
@@ -154,12 +154,12 @@ def _pages(tiff: Input) -> list[Input]:
     return [replace(tiff, page=Page(*page)) for page in enumerate(offsets, 1)] if len(offsets) > 1 else [tiff]
 
 
-def _addressed(location: str) -> Input:
+def _at_url(location: str) -> Input:
     try:
-        address = urlsplit(location)
+        url = urlsplit(location)
     except ValueError:
         return Input(location, "stream")
-    is_image = address.scheme in ("http", "https") and suffix_of(address.path) in IMAGE_SUFFIXES
+    is_image = url.scheme in ("http", "https") and suffix_of(url.path) in IMAGE_SUFFIXES
     return Input(location, "image" if is_image else "stream")
 
 

@@ -226,7 +226,7 @@ def _unreadable(origin: Input, reason: str) -> SourceError:
     if not origin.is_file:
         return SourceError(f"{origin.name} gives no video ({reason}). Check the URL, the login and the network.")
     if Path(origin.location).is_fifo():
-        return SourceError(f"{origin.name} is a pipe. Give a file, or a stream's address.")
+        return SourceError(f"{origin.name} is a pipe. Give a file, or a stream's URL.")
     start = read_start(origin.location, 512, SourceError)
     if kind := wrong_download(start) if start else "empty":
         return SourceError(f"{origin.name} is {kind}.")

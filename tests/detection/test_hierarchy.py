@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 import darkparse
 from darkparse.darknet.tree import Tree
-from darkparse.detection.hierarchy import Hierarchy
+from darkparse.detection.formulas import Hierarchy
 from darkparse.detection.ops import ARRAYS
 from tests.nets import noise_image, write_case, write_model
 

@@ -101,3 +101,30 @@ def test_save_replaces_only_its_own_images(here):
                 FOUND.save(source, image, overwrite=True)
     FOUND.save(other, source, overwrite=True)
     np.testing.assert_array_equal(cv2.imread(str(other)), FOUND.draw(source))
+
+
+@pytest.mark.parametrize("names", [["cat", "dog"], {0: "cat", 1: "dog"}, np.array(["cat", "dog"])])
+def test_another_detectors_lists_become_detections(names):
+    found = Detections([[1, 2, 3, 4], (5, 6, 7, 8)], [0.25, 0.5], [1.0, 0.0], names)
+    assert list(found) == [((1, 2, 3, 4), 0.25, 1, "dog"), ((5, 6, 7, 8), 0.5, 0, "cat")]
+    assert (found.xyxy.dtype, found.class_id.dtype, len(found[found.names == "dog"])) == (np.float32, np.int64, 1)
+    assert Detections([], [], [], names).xyxy.shape == (0, 4)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (([1, 2, 3, 4], [0.5], [0], ["a"]), r"xyxy needs a row .* shape \(4,\)"),
+        (([[1, 2, 3, 4], [1]], [0.5], [0], ["a"]), "xyxy cannot be made an array"),
+        (([[1, 2, 3, 4]], [0.5, 0.4], [0], ["a"]), "each of 1 boxes"),
+        (([[1, 2, 3, 4]], None, [0], ["a"]), "confidence must hold numbers"),
+        (([[1, 2, 3, 4]], [0.5], ["a"], ["a"]), "class_id must hold numbers"),
+        (([[1, 2, 3, 4]], [0], [0.5], ["a"]), "class_id 0.5 is no index"),
+        (([[1, 2, 3, 4]], [0.5], [-1], ["a"]), "class_id -1 is no index"),
+        (([[1, 2, 3, 4]], [0.5], [1], ["a"]), "into the 1 class names"),
+        (([[1, 2, 3, 4]], [0.5], [0], None), "must be a list"),
+    ],
+)
+def test_what_are_no_detections(arguments, cause):
+    with pytest.raises(ModelError, match=cause):
+        Detections(*arguments)

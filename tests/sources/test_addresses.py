@@ -17,7 +17,7 @@ from darkparse.sources.listing import inputs_of
 
 
 @pytest.mark.parametrize(
-    ("address", "shown"),
+    ("url", "shown"),
     [
         ("rtsp://admin:hunter2@cam:554/1", "rtsp://***@cam:554/1"),
         ("rtsp://admin:hun#ter?2@cam/1", "rtsp://***@cam/1"),
@@ -47,24 +47,24 @@ from darkparse.sources.listing import inputs_of
         ("data/split=train/a?.jpg", "data/split=train/a?.jpg"),
     ],
 )
-def test_addresses_are_shown_without_secrets(address, shown):
-    name = without_secrets(address)
+def test_urls_are_shown_without_secrets(url, shown):
+    name = without_secrets(url)
     assert re.sub(r"(?<=\*)[0-9a-f]{20}", "DIGEST", name) == shown and without_secrets(name) == name
 
 
 @given(st.lists(st.sampled_from(["Z", "@", "/", ":", "#", "?", "&", "=", "[", "key=", "1"]), min_size=1, max_size=8))
 def test_no_part_of_any_password_is_shown(parts):
-    for address in (
+    for url in (
         "rtsp://Z:{}@cam/1",
         "rtsp://Z:{}@cam/1?token=Z",
         "http://cam/1?x={}",
         "http://10.0.0.1:81/a.jpg?x={}",
     ):
-        (origin,) = inputs_of(address.format("".join(parts)))
+        (origin,) = inputs_of(url.format("".join(parts)))
         assert "Z" not in origin.name + repr(origin)
 
 
-def test_distinct_addresses_stay_distinct():
+def test_distinct_urls_stay_distinct():
     hosts = ("host", "host:8000", "127.0.0.1:8000", "me:pw@host", "me:pw@other")
     paths = (
         "a/photo@2x.jpg",
@@ -98,28 +98,28 @@ def move_to(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "address", ["http://cam/v?code=1234", "rtsp://cam/v;pin=77", "http://cam/v?c=1&x=abc", "http://cam/v?YWRtaWk="]
+    "url", ["http://cam/v?code=1234", "rtsp://cam/v;pin=77", "http://cam/v?c=1&x=abc", "http://cam/v?YWRtaWk="]
 )
-def test_a_stranger_cannot_confirm_a_guess(address, move_to):
+def test_a_stranger_cannot_confirm_a_guess(url, move_to):
     move_to("owner")
-    name, key = without_secrets(address), key_path()
+    name, key = without_secrets(url), key_path()
     assert not is_named_with_another_key(name) and (sys.platform == "win32" or key.stat().st_mode & 0o777 == 0o600)
     move_to("stranger")
     key_path().parent.mkdir()
     key_path().write_bytes(bytes(byte ^ 1 for byte in key.read_bytes()))
-    assert without_secrets(address)[-16:] != name[-16:] and is_named_with_another_key(name)
-    assert without_digest(without_secrets(address)) == without_digest(name)
+    assert without_secrets(url)[-16:] != name[-16:] and is_named_with_another_key(name)
+    assert without_digest(without_secrets(url)) == without_digest(name)
     move_to("copy")
     key_path().parent.mkdir()
     key_path().write_bytes(key.read_bytes())
-    assert without_secrets(address) == name
+    assert without_secrets(url) == name
 
 
 def test_a_cameras_channel_has_one_name_everywhere(move_to):
-    address = "rtsp://admin:hunter2@cam/realmonitor?channel=1&subtype=0"
-    name = without_secrets(address)
+    url = "rtsp://admin:hunter2@cam/realmonitor?channel=1&subtype=0"
+    name = without_secrets(url)
     move_to("elsewhere")
-    assert without_secrets(address) == name and not is_named_with_another_key(name) and not key_path().exists()
+    assert without_secrets(url) == name and not is_named_with_another_key(name) and not key_path().exists()
 
 
 def test_a_key_that_cannot_be_kept_still_gives_one_name_a_process(move_to, tmp_path):

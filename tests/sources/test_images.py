@@ -195,7 +195,7 @@ def test_heic_is_read_upright():
     assert image_size(path) == (64, 128)
 
 
-def test_bytes_open_files_and_addresses(here, monkeypatch):
+def test_bytes_open_files_and_urls(here, monkeypatch):
     monkeypatch.setenv("no_proxy", "*")
     (here / "a.jpg").write_bytes(data := jpeg())
     with serving(lambda request: request.reply(data)) as host, (here / "a.jpg").open("rb") as file:

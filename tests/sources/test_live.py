@@ -109,9 +109,9 @@ def test_pauses_double_up_to_a_limit_and_start_again_after_a_frame(monkeypatch):
 def test_a_cut_stream_is_picked_up_again_and_its_password_is_shown_nowhere(here):
     cfg = spots.write_detector(here)
     options = ["-m", cfg, "--format", "jsonl", "-o", "out", "--crops", "crops"]
-    with camera([1, None, 2]) as address:
+    with camera([1, None, 2]) as url:
         job = subprocess.Popen(
-            [*spots.COMMAND, "detect", address, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
+            [*spots.COMMAND, "detect", url, *options], stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True
         )
         watchdog = threading.Timer(60, job.kill)
         watchdog.start()
@@ -142,9 +142,9 @@ def test_a_silent_camera_is_given_up_on(here, monkeypatch):
 
 def test_a_wrong_login_and_a_stream_before_other_sources_are_errors(here, capfd):
     model = darkparse.load(spots.write_detector(here))
-    with camera([1]) as address:
+    with camera([1]) as url:
         with pytest.raises(SourceError, match=r"^http://\*\*\*@.* 401 .* Check the URL, the login"):
-            next(model.stream(address.replace("me:", "you:")))
+            next(model.stream(url.replace("me:", "you:")))
         with pytest.raises(SourceError, match="never ends"):
-            next(model.stream([address, "a.jpg"]))
+            next(model.stream([url, "a.jpg"]))
     assert not capfd.readouterr().err
