@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from hypothesis import settings
 
 from darkparse.cli import main
-from darkparse.kernels import compiler, program
+from darkparse.compiler import codegen
 from tools.conformance import SHARED
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for the tests that import onnxruntime before darkparse does
@@ -32,9 +32,9 @@ def _own_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def _compile_in_this_process():
     """Starting a compiler for each of hundreds of tiny models would take longer than compiling them."""
-    compiler.leave_loops_as_written()
+    codegen.leave_loops_as_written()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(program, "can_start_python", lambda: False)
+        patch.setattr(codegen, "can_start_python", lambda: False)
         yield
 
 

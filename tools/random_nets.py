@@ -9,10 +9,10 @@ import warnings
 
 import numpy as np
 
+from darkparse.compiler import codegen
 from darkparse.darknet.reader import parse_network
 from darkparse.errors import DarkparseError
 from darkparse.graph.activations import ACTIVATIONS
-from darkparse.kernels import compiler
 
 TOLERANCE = 2e-4  # of a layer's largest value
 CHANNELS = (1, 2, 3, 4, 5, 7, 8, 12, 16, 17, 24, 32, 32, 40, 48, 64, 64, 80)
@@ -106,7 +106,7 @@ def run_seeds(check, description):
     parser.add_argument("--count", type=int, default=5000)
     arguments = parser.parse_args()
     faulthandler.enable()
-    compiler.leave_loops_as_written()
+    codegen.leave_loops_as_written()
     failed = 0
     for seed in range(arguments.first, arguments.first + arguments.count):
         print(seed, end="\r", file=sys.stderr)

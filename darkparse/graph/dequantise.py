@@ -1,26 +1,27 @@
-"""An int8 graph as a float one, for devices on which int8 would only add work."""
+"""int8 weights as floats, for devices and layers that do not multiply integers."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from darkparse.graph.builder import Graph
 
 
-def dequantised(graph: Graph) -> Graph:
-    """Kernels keep their rounded values, and activations are no longer rounded. Any other graph stays as it is.
+def dequantised_weights(integers: NDArray[Any], scales: NDArray[Any]) -> NDArray[np.float32]:
+    """It takes what `convert` writes: zero points of 0, and the scales along the first axis."""
+    return np.asarray(integers.astype(np.float32) * scales.reshape(-1, *[1] * (integers.ndim - 1)))
 
-    It takes what `convert` writes: zero points of 0, and a kernel's scales along its first axis.
-    """
+
+def dequantised(graph: Graph) -> Graph:
+    """With its weights dequantized once, and not in every run. Activations are still rounded as the file says."""
     constants, nodes = dict(graph.constants), []
-    unrounded: dict[str, str] = {}
     for node in graph.nodes:
-        inputs = [unrounded.get(name, name) for name in node.inputs]
-        if node.op == "DequantizeLinear" and inputs[0] in constants:
-            integers, steps = constants[inputs[0]], constants[inputs[1]]
-            constants[node.outputs[0]] = integers.astype(np.float32) * steps.reshape(-1, *[1] * (integers.ndim - 1))
-        elif node.op in ("QuantizeLinear", "DequantizeLinear"):
-            unrounded[node.outputs[0]] = inputs[0]
+        if node.op == "DequantizeLinear" and node.inputs[0] in constants:
+            constants[node.outputs[0]] = dequantised_weights(*(constants[name] for name in node.inputs[:2]))
         else:
-            nodes.append(replace(node, inputs=inputs))
-    return replace(graph, nodes=nodes, constants=constants).cut(graph.inputs, graph.outputs) if unrounded else graph
+            nodes.append(node)
+    if len(nodes) == len(graph.nodes):
+        return graph
+    return replace(graph, nodes=nodes, constants=constants).cut(graph.inputs, graph.outputs)

@@ -7,10 +7,9 @@ from typing import TYPE_CHECKING
 
 from darkparse.errors import warn
 from darkparse.graph.builder import Graph
-from darkparse.runtime.passes.widen_halves import widen_halves
 
 if TYPE_CHECKING:
-    from darkparse.runtime.fused.session import FusedSession
+    from darkparse.runtime.program import FusedSession
 
 # Seconds on one core at 3.7 GHz. Only their ratios matter, which vary little between machines.
 _CYCLE = 1 / 3.7e9
@@ -22,30 +21,30 @@ _OPTIMISED_BYTES_PER_IMAGE = 10 << 20
 
 def fused(graph: Graph, threads: int, images: int | None, flops: float, consume: bool) -> FusedSession | None:
     """None where the plain graph is to run instead. `consume` empties the graph's constants if it is not."""
+    if any(node.op == "QuantizeLinear" for node in graph.nodes):
+        images = None  # a last bit can decide which way a value is rounded, so every job must add in the same order
     if images is not None and images < max(_FEWEST_IMAGES, _FEWEST_FLOPS / max(flops, 1)):
         return None
-    from darkparse.kernels.machine import this_machine
-    from darkparse.runtime.fused.plan import Declined
-    from darkparse.runtime.fused.rules import plan
-    from darkparse.runtime.fused.session import FusedSession, is_compiled, program_of
+    from darkparse.compiler.target import this_cpu
+    from darkparse.runtime.program import FusedSession, Program, is_compiled, planned
 
     try:
-        if not (machine := this_machine(threads)):
-            raise Declined("there are none for this processor")
-        if not (planned := plan(widen_halves(graph), machine)).layers:
+        if not (target := this_cpu(threads)):
+            raise OSError("there are none for this processor")
+        if not (calls := (plan := planned(graph, target)).schedule.calls):
             return None
         if images is not None:
-            saved = _PLAIN_EXCESS * images * sum(layer.kernel.cycles() for layer in planned.layers) * _CYCLE / threads
-            compiling = _STARTING_THE_COMPILER + _COMPILING_A_KERNEL * len(planned.kernels)
-            if saved < _LOADING or (saved < _LOADING + compiling and not is_compiled(planned)):
+            saved = _PLAIN_EXCESS * images * sum(call.kernel.cycles() for call in calls) * _CYCLE / threads
+            compiling = _STARTING_THE_COMPILER + _COMPILING_A_KERNEL * len(plan.kernels)
+            if saved < _LOADING or (saved < _LOADING + compiling and not is_compiled(plan.schedule)):
                 return None
-        program = program_of(planned)
+        program = Program(plan.schedule, target)
     except Exception as cause:  # whatever is wrong, the plain graph either works or reports it
         _say_once(f"Running the plain graph, which is slower. Fused kernels cannot be used: {str(cause).rstrip('.')}.")
         return None
     if consume:
         graph.constants.clear()
-    return FusedSession(planned, program)
+    return FusedSession(plan, program)
 
 
 def is_worth_optimising(graph: Graph, images: int | None) -> bool:

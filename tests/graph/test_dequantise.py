@@ -8,11 +8,11 @@ from darkparse.runtime.session import Session
 from tests.nets import write_case
 
 
-def test_an_int8_graph_in_float_is_nearer_to_its_original(tmp_path):
+def test_an_int8_graph_with_float_weights_rounds_the_same_activations(tmp_path):
     cfg, case = write_case(tmp_path, "region-passthrough")
     original, x = darkparse.load(cfg).body.graph, fixtures.network_input(case)
     rounded, count = to_int8(original, list(x))
     widened = dequantised(rounded)
-    exact, rough, ours = (Session(graph, "cpu", 1).run({"images": x})[0] for graph in (original, rounded, widened))
-    assert count and [node.op for node in widened.nodes] == [node.op for node in original.nodes]
-    assert np.std(ours - exact) < np.std(rough - exact) < 0.1 * np.std(exact)
+    plain, ours = (Session(graph, "cpu", 1, optimise=False).run({"images": x})[0] for graph in (rounded, widened))
+    assert len(widened.nodes) == len(rounded.nodes) - count < len(rounded.nodes)
+    np.testing.assert_allclose(ours, plain, atol=1e-5)

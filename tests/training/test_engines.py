@@ -6,10 +6,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from darkparse.compiler.target import this_cpu
 from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import write_weights
 from darkparse.errors import DarkparseWarning, DeviceError, ModelError
-from darkparse.kernels.machine import this_machine
 from darkparse.training.engines import install, open_engine
 from darkparse.training.graph import build_training_graph
 from tests.nets import CASES
@@ -91,7 +91,7 @@ def use_standard_operators(monkeypatch):
 
 def assert_kernels_are_right(monkeypatch, given, threads=1, **other_machine):
     monkeypatch.setattr(
-        "darkparse.training.engines.standard.this_machine", lambda count: replace(this_machine(count), **other_machine)
+        "darkparse.training.engines.standard.this_cpu", lambda count: replace(this_cpu(count), **other_machine)
     )
     with closing(open_engine("onnxruntime", "cpu", threads)) as engine:
         found = run(engine, *given)
@@ -144,10 +144,10 @@ def test_a_gradient_is_the_slope_of_the_forward_pass(text, standard):
     for name in (name for name in found if name.endswith("kernel")):
         length = np.linalg.norm(found[name])
         nudge = found[name] / length * 2e-3
-        up, down = (
+        up, along_y = (
             next(iter(standard.forward(feeds | {name: feeds[name] + step}).values())) for step in (nudge, -nudge)
         )
-        assert np.sum((up - down) * delta) / 4e-3 == pytest.approx(length, rel=0.02)
+        assert np.sum((up - along_y) * delta) / 4e-3 == pytest.approx(length, rel=0.02)
 
 
 @pytest.mark.parametrize("name", UNTRAINABLE)

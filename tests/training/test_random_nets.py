@@ -1,23 +1,22 @@
 """Generated code checks no bounds, so each buffer here lies against a page that may not be touched, full of NaN."""
 
 import random
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from darkparse.kernels import memory
-from darkparse.kernels.learning import winograd
-from darkparse.kernels.machine import this_machine
-from darkparse.runtime.fused import code_cache
+from darkparse.compiler.kernels import memory
+from darkparse.compiler.kernels.learning import winograd
+from darkparse.compiler.target import this_cpu
+from darkparse.runtime import machine_code
 from darkparse.training.engines.fused import convolution
 from darkparse.training.engines.fused.passes import FusedPasses
 from darkparse.training.engines.fused.program import Runnable
 from darkparse.training.engines.operators import OperatorPasses
 from darkparse.training.graph import build_training_graph
 from tests.training.small import error, seeded
-from tools.fuzz_kernels import fenced
+from tools.fuzz_kernels import fenced, give_each_its_own
 from tools.random_nets import random_network
 
 ACTIVATIONS = ["logistic", "swish", "mish", "tanh"]  # at a kink, the last bit of a value decides its whole gradient
@@ -26,16 +25,13 @@ TOLERANCE = 2e-3  # batch norm over a few values magnifies rounding
 
 def keep_buffers_apart(monkeypatch):
     """In place of the plan that lets them share memory."""
-    usual, arrays = Runnable._row, {}
+    usual = Runnable.__init__
 
-    def row(self, buffer):
-        if buffer.outside:
-            return usual(self, buffer)
-        if buffer not in arrays:
-            buffer.array = arrays[buffer] = memory.allocate((buffer.floats * self._schedule.images**buffer.each,))
-        return [buffer.array.ctypes.data, 4 * buffer.floats * buffer.each, 0]
+    def start(self, schedule, target):
+        give_each_its_own(schedule, schedule.images)
+        usual(self, schedule, target)
 
-    monkeypatch.setattr(Runnable, "_row", row)
+    monkeypatch.setattr(Runnable, "__init__", start)
 
 
 @pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=pytest.mark.slow) for n in range(6, 200))])
@@ -54,16 +50,15 @@ def test_kernels_give_the_operators_gradients_within_their_buffers(seed, monkeyp
         pytest.skip("a batch norm of equal values gives nothing but magnified rounding")
 
     monkeypatch.setattr(memory, "allocate", fenced(pick([True, True, False])))
-    monkeypatch.setattr(code_cache, "cached_code", lambda _, make: make())
+    monkeypatch.setattr(machine_code, "cached_code", lambda _, make: make())
     monkeypatch.setattr(convolution, "_FEWEST_TILES_PER_IMAGE", pick([0, 1000]))
     monkeypatch.setattr(winograd, "_CACHED_FLOATS", 0)
     monkeypatch.setattr(winograd, "_FEWEST_SLOTS", pick([2, 24]))
-    monkeypatch.setattr("darkparse.kernels.machine._CYCLES_AN_ITEM", pick([100, 30_000]))
+    monkeypatch.setattr("darkparse.compiler.target._CYCLES_PER_ITEM", pick([100, 30_000]))
     if seed % 2:
         keep_buffers_apart(monkeypatch)
     feeds = {name: memory.placed(array) for name, array in feeds.items()}
-    with ThreadPoolExecutor(threads) as pool:
-        machine = replace(this_machine(threads), lanes=lanes, registers=16 if lanes == 8 else pick([16, 32]))
-        kernels = FusedPasses(training, machine, pool)
-        found = kernels.forward(feeds) | kernels.backward([delta])
+    target = replace(this_cpu(threads), lanes=lanes, registers=16 if lanes == 8 else pick([16, 32]))
+    kernels = FusedPasses(training, target)
+    found = kernels.forward(feeds) | kernels.backward([delta])
     assert not {name: size for name in expected if not (size := error(found[name], expected[name])) < TOLERANCE}, text

@@ -2,12 +2,11 @@
 
 import gc
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
+from darkparse.compiler.target import this_cpu
 from darkparse.darknet.weights import Arrays
 from darkparse.detection.nms import Floats
 from darkparse.errors import DeviceError, warn
-from darkparse.kernels.machine import this_machine
 from darkparse.runtime.devices import choose_device
 from darkparse.training.engines.fused.passes import FusedPasses
 from darkparse.training.engines.operators import OperatorPasses
@@ -21,8 +20,7 @@ class StandardEngine:
         self.device, self._threads = choose_device(device), threads
         if self.device not in ("cpu", "cuda"):
             raise DeviceError(f"Training does not run on {self.device}. Use the cpu or cuda.")
-        self._machine = this_machine(threads) if self.device == "cpu" else None
-        self._pool = ThreadPoolExecutor(threads, "darkparse-training")
+        self._machine = this_cpu(threads) if self.device == "cpu" else None
         self._passes: FusedPasses | OperatorPasses | None = None
 
     def load(self, training: TrainingGraph) -> None:
@@ -31,7 +29,7 @@ class StandardEngine:
             gc.collect()  # its steps refer to it, and its memory is needed now
         if self._machine and training.network.flops * training.images >= FLOPS_WORTH_COMPILING:
             try:
-                self._passes = FusedPasses(training, self._machine, self._pool)
+                self._passes = FusedPasses(training, self._machine)
                 return
             except (ImportError, OSError, RuntimeError) as cause:
                 self._machine = None
@@ -49,4 +47,3 @@ class StandardEngine:
 
     def close(self) -> None:
         self._passes = None
-        self._pool.shutdown()

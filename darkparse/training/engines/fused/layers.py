@@ -6,19 +6,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from darkparse.compiler.kernels import pool
+from darkparse.compiler.kernels.depthwise import Depthwise
+from darkparse.compiler.kernels.epilogue import Epilogue
+from darkparse.compiler.kernels.kernel import Window
+from darkparse.compiler.kernels.learning.activations import GRADIENTS, MONOTONIC
+from darkparse.compiler.kernels.learning.spreading import PoolGradient
+from darkparse.compiler.schedule import MOST_BUFFERS
 from darkparse.darknet.layers.learned import Convolutional
 from darkparse.darknet.layers.merging import Route, Shortcut
 from darkparse.darknet.layers.spatial import Dropout, MaxPool, Upsample
 from darkparse.darknet.network import PlacedLayer
 from darkparse.graph.body import INPUT_NAME
 from darkparse.graph.builder import Node
-from darkparse.kernels import pool
-from darkparse.kernels.depthwise import Depthwise
-from darkparse.kernels.formula import Formula
-from darkparse.kernels.kernel import Sweep
-from darkparse.kernels.learning.activations import GRADIENTS, RISING
-from darkparse.kernels.learning.runner import MOST_BUFFERS
-from darkparse.kernels.learning.spreading import PoolGradient
 from darkparse.training.engines.fused.convolution import Convolution
 from darkparse.training.engines.fused.normalising import activated, bias_gradient, normalised
 from darkparse.training.engines.fused.tape import Map, Tape
@@ -39,12 +39,12 @@ class Site(NamedTuple):
         return self.nodes[-1].outputs[0]
 
     @property
-    def sweeps(self) -> tuple[Sweep, Sweep]:
+    def windows(self) -> tuple[Window, Window]:
         """Of a convolution or a pool."""
         keys = self.nodes[0].attributes
         sizes = self.placed.inputs[0][1:], self.placed.shape[1:], keys["kernel_shape"], keys["strides"], keys["pads"]
-        down, across = map(Sweep, *sizes)
-        return down, across
+        along_y, along_x = map(Window, *sizes)
+        return along_y, along_x
 
 
 Backward = Callable[[Map], None]
@@ -60,15 +60,15 @@ def has_kernels(site: Site, shared: set[int]) -> bool:
         is_depthwise = layer.groups == layer.filters == placed.inputs[0].channels
         if (layer.groups > 1 and not is_depthwise) or layer.dilation > 1 or placed.owner in shared:
             return False
-        down, across = site.sweeps
-        if not down.stride == across.stride <= min(2, layer.size, down.length, across.length):
+        along_y, along_x = site.windows
+        if not along_y.stride == along_x.stride <= min(2, layer.size, along_y.length, along_x.length):
             return False
         is_readable = sources != [INPUT_NAME] or (layer.groups == 1 and placed.inputs[0].channels <= _MOST_PLANES)
         return is_readable and layer.margin < layer.size <= _LARGEST_WINDOW
     if INPUT_NAME in sources or len(sources) > MOST_BUFFERS // 2:
         return False
     if isinstance(layer, MaxPool):
-        return not layer.maxpool_depth and bool(pool.pool_passes(*site.sweeps))
+        return not layer.maxpool_depth and bool(pool.pool_passes(*site.windows))
     if isinstance(layer, Shortcut):
         return layer.weights_type == "none" and (layer.alpha, layer.beta) == (1, 1) and len(set(placed.inputs)) == 1
     if isinstance(layer, Upsample):
@@ -82,16 +82,16 @@ def takes_in(site: Site, following: Site) -> bool:
     return (
         isinstance(layer, Convolutional)
         and any(node.op == "BatchNormalization" for node in site.nodes)
-        and layer.activation in RISING
+        and layer.activation in MONOTONIC
         and isinstance(following.placed.layer, MaxPool)
-        and all(sweep == Sweep(2 * sweep.outputs, sweep.outputs, 2, 2) for sweep in following.sweeps)
+        and all(window == Window(2 * window.outputs, window.outputs, 2, 2) for window in following.windows)
     )
 
 
 def convolutional(tape: Tape, site: Site, layer: Convolutional, pooling: int = 1) -> tuple[Map, Backward]:
     (source,), (_, weights, *bias), channels = site.sources, site.nodes[0].inputs, site.placed.inputs[0].channels
     kind: Any = "planes" if source == INPUT_NAME else "depthwise" if layer.groups > 1 else "dense"
-    convolution = Convolution(tape, tape.given(weights), kind, channels, layer.filters, *site.sweeps)
+    convolution = Convolution(tape, tape.given(weights), kind, channels, layer.filters, *site.windows)
     z = convolution.forward(tape.maps[source], tape.given(bias[0]) if bias else None)
     y, pullback = (
         activated(tape, z, layer.activation) if bias else normalised(tape, z, site.placed, layer.activation, pooling)
@@ -111,11 +111,11 @@ def convolutional(tape: Tape, site: Site, layer: Convolutional, pooling: int = 1
 
 def _max_pool(tape: Tape, site: Site, layer: MaxPool) -> tuple[Map, Backward]:
     x = y = tape.maps[site.sources[0]]
-    for sweeps in pool.pool_passes(*site.sweeps):
-        y = tape.run(pool.MaxPool(tape.machine, y.at(0), *sweeps), y)
+    for windows in pool.pool_passes(*site.windows):
+        y = tape.run(pool.MaxPool(tape.target, y.at(0), *windows), y)
 
     def backward(dy: Map) -> None:
-        kernel = PoolGradient(tape.machine, x.at(0), y.at(1), dy.at(2), *site.sweeps)
+        kernel = PoolGradient(tape.target, x.at(0), y.at(1), dy.at(2), *site.windows)
         tape.add_gradient(site.sources[0], tape.run(kernel, tape.again(x), y, dy))
 
     return y, backward
@@ -160,8 +160,8 @@ def _upsample(tape: Tape, site: Site, layer: Upsample) -> tuple[Map, Backward]:
     (channels, height, width), times = site.placed.shape, layer.stride
 
     def backward(dy: Map) -> None:
-        down, across = (Sweep(length, length // times, times, times) for length in (height, width))
-        kernel = Depthwise(tape.machine, dy.at(0), down, across, Formula())
+        along_y, along_x = (Window(length, length // times, times, times) for length in (height, width))
+        kernel = Depthwise(tape.target, dy.at(0), along_y, along_x, Epilogue())
         ones = kernel.constants(np.ones((channels, 1, times, times), np.float32), np.zeros(channels, np.float32))
         tape.add_gradient(site.sources[0], tape.run(kernel, dy, constants=ones))
 

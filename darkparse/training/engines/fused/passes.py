@@ -2,23 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
 
 import numpy as np
 
+from darkparse.compiler.kernels.kernel import View
+from darkparse.compiler.schedule import Buffer
+from darkparse.compiler.target import Target
 from darkparse.darknet.layers.spatial import Dropout
 from darkparse.darknet.weights import Arrays
 from darkparse.detection.nms import Floats
 from darkparse.graph.body import INPUT_NAME
 from darkparse.graph.builder import Port, Value
-from darkparse.kernels.kernel import View
-from darkparse.kernels.machine import Machine
 from darkparse.training.engines.fused.layers import RULES, Backward, Site, has_kernels, takes_in
 from darkparse.training.engines.fused.program import Runnable
-from darkparse.training.engines.fused.schedule import Buffer
 from darkparse.training.engines.fused.tape import Map, Tape
 from darkparse.training.engines.operators import OperatorPasses
 from darkparse.training.graph import TrainingGraph
@@ -27,8 +26,8 @@ from darkparse.training.graph import TrainingGraph
 class FusedPasses:
     """The arrays that it returns are its own, and the next pass overwrites them."""
 
-    def __init__(self, training: TrainingGraph, machine: Machine, pool: Executor) -> None:
-        self._training, self._tape, self._threads = training, (tape := Tape(training, machine)), machine.threads
+    def __init__(self, training: TrainingGraph, target: Target) -> None:
+        self._training, self._tape, self._threads = training, (tape := Tape(training, target)), target.threads
         self._feeds: Arrays = {}
         self._made: Arrays = {}
         self._deltas: Sequence[Floats] = ()
@@ -37,26 +36,26 @@ class FusedPasses:
         self._tensors = {node.outputs[0]: node.inputs[0] for node in graph.nodes[-len(graph.outputs) :]}
         """The tensor behind each of the graph's outputs."""
         channels, height, width = training.network.input
-        tape.fed[INPUT_NAME] = Buffer(channels * height * width, outside=True)
+        tape.fed[INPUT_NAME] = Buffer(channels * height * width, external=True)
         tape.maps[INPUT_NAME] = Map(tape.fed[INPUT_NAME], View(0, height, width, channels, channels))
         tape.maps |= {name: tape.new_map(shape[2], shape[3], shape[1]) for name, (shape, _) in training.masks.items()}
-        tape.schedule.add_python(self._take_masks, [tape.maps[name].buffer for name in training.masks])
+        tape.schedule.add_host(self._take_masks, [tape.maps[name].buffer for name in training.masks])
 
         shared = {placed.owner for placed in training.network.layers if placed.owner != placed.index}
         for on_kernels, sites in groupby(self._sites(), partial(has_kernels, shared=shared)):
             (self._add_layers if on_kernels else self._add_operators)(list(sites))
         heads = [self._tensors[head] for head in training.heads]
-        tape.schedule.add_python(self._give_heads, [tape.maps[name].buffer for name in heads])
+        tape.schedule.add_host(self._give_heads, [tape.maps[name].buffer for name in heads])
         self._middle = tape.schedule.close()
 
         self._delta_maps = [tape.new_map(*tape.maps[name].view[1:4]) for name in heads]
-        tape.schedule.add_python(self._take_deltas, [delta.buffer for delta in self._delta_maps])
+        tape.schedule.add_host(self._take_deltas, [delta.buffer for delta in self._delta_maps])
         for name, delta in zip(heads, self._delta_maps, strict=True):
             tape.add_gradient(name, delta)
         for backward in reversed(tape.backward):
             backward()
         self._end = tape.schedule.close()
-        self._program = Runnable(tape.schedule, machine, pool)
+        self._program = Runnable(tape.schedule, target)
 
     def forward(self, feeds: Arrays) -> Arrays:
         self._feeds, self._made = feeds, dict(self._tape.results)
@@ -80,8 +79,8 @@ class FusedPasses:
         self._made |= {head: self._tape.maps[self._tensors[head]].array().copy() for head in self._training.heads}
 
     def _take_deltas(self) -> None:
-        for target, delta in zip(self._delta_maps, self._deltas, strict=True):
-            target.array()[...] = delta
+        for destination, delta in zip(self._delta_maps, self._deltas, strict=True):
+            destination.array()[...] = delta
 
     def _sites(self) -> Iterator[Site]:
         """A node's name starts with its layer's. A dropout's node follows the layer that it works on."""
@@ -165,11 +164,11 @@ class FusedPasses:
                     else:  # shared parameters may be used in several runs of layers
                         self._made[name] = self._made[name] + gradient if name in self._made else gradient
 
-            tape.schedule.add_python(backward, [x.buffer for x in (*filter(None, deltas), *parts.values())])
+            tape.schedule.add_host(backward, [x.buffer for x in (*filter(None, deltas), *parts.values())])
             for name, part in parts.items():
                 tape.add_gradient(name, part)
 
-        tape.schedule.add_python(forward, [x.buffer for x in (*sources.values(), *results.values())])
+        tape.schedule.add_host(forward, [x.buffer for x in (*sources.values(), *results.values())])
         tape.maps |= results
         if passes.gradients:
             tape.backward.append(add_backward)

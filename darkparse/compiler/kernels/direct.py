@@ -1,0 +1,288 @@
+"""Convolution as it is defined, for any window and for groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+from math import ceil
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.compiler.ir import F32, Int, Number, NumberType, Pointer, Vector
+from darkparse.compiler.kernels import memory
+from darkparse.compiler.kernels.epilogue import Epilogue
+from darkparse.compiler.kernels.kernel import Kernel, Phase, Task, View, Window, share
+from darkparse.compiler.kernels.microkernel import MicroTile
+from darkparse.compiler.target import LINE, round_up
+
+_VECTORS_ACROSS = {16: (2, 3, 5, 1), 32: (4, 3, 5, 7, 2, 1)}  # by registers, best first: too few wait for their loads
+_MOST_ROWS = 10  # each may need a register for its address
+_CACHED_FLOATS = 48 << 10  # of input, which stay in the second cache while every panel passes over them
+_FEWEST_PIXELS = 36  # for each pass over the weights, so that fetching them keeps up
+
+
+@dataclass(frozen=True)
+class Direct(Kernel):
+    """With groups there is one source, and a vector's filters must be whole groups or a whole part of one."""
+
+    sources: tuple[View, ...]
+    along_y: Window
+    along_x: Window
+    filters: int
+    epilogue: Epilogue
+    groups: int = 1
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.along_y.outputs, self.along_x.outputs, self.filters
+
+    @cached_property
+    def microtile(self) -> MicroTile:
+        filters = self.filters if self.groups == 1 else max(self.filters // self.groups, self.lanes)
+        vectors = self.target.padded(filters) // self.target.lanes_for(filters)
+        along_x = next(count for count in _VECTORS_ACROSS[self.target.registers] if vectors % count == 0)
+        microtile = MicroTile.fitting(self.target, filters, along_x, _MOST_ROWS)
+        return microtile._replace(rows=ceil(self.pixels / ceil(self.pixels / microtile.rows)))
+
+    @property
+    def pixels(self) -> int:
+        return self.along_y.outputs * self.along_x.outputs
+
+    @property
+    def taps(self) -> int:
+        return self.along_y.size * self.along_x.size
+
+    @property
+    def depths(self) -> list[int]:
+        """How many channels of each source a panel reads."""
+        if self.groups == 1:
+            return [view.channels for view in self.sources]
+        return [self.sources[0].channels // self.groups * ceil(self.microtile.panel * self.groups / self.filters)]
+
+    @property
+    def is_pointwise(self) -> bool:
+        return all(window == Window(window.length, window.length) for window in (self.along_y, self.along_x))
+
+    def cycles(self) -> float:
+        return self.vectors * (self.multiplying_cycles() + 2 + self.epilogue.cycles)
+
+    def multiplying_cycles(self) -> float:
+        return self.taps * sum(self.depths) / 2
+
+    @property
+    def channels_per_step(self) -> int:
+        return 1
+
+    @property
+    def operand_type(self) -> NumberType:
+        """Of its inputs and weights."""
+        return F32
+
+    def load_filters(self, start: Pointer) -> list[Vector]:
+        """A panel's weights for one step, or what its sums start from."""
+        return self.microtile.load_row(start)
+
+    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
+        return self.microtile.step(sums, inputs, weights)
+
+    def as_floats(self, task: Task, sums: list[Vector], channel: Int) -> list[Vector]:
+        return sums
+
+    def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
+        weights, bias = parameters
+        if (spanned := sum(self.depths) // weights.shape[1]) > 1:  # a panel's groups, as one group that is mostly zeros
+            own = np.arange(self.filters) // (self.filters // self.groups) % spanned
+            spread = np.zeros((self.filters, spanned, *weights.shape[1:]), np.float32)
+            spread[np.arange(self.filters), own] = weights
+            weights = spread.reshape(self.filters, -1, *weights.shape[2:])
+        packed = memory.in_panels(weights.transpose(0, 2, 3, 1), self.microtile.panel)
+        padding = memory.zeros(sum(view.channels for view in self.sources))
+        return [packed, memory.in_panels(bias, self.microtile.panel), memory.placed(self._pixels_read()), padding]
+
+    def _pixels_read(self) -> NDArray[np.int32]:
+        """[microtile, tap, row]: the number of an input pixel, or a negative one in the padding."""
+        if self.is_pointwise:
+            return np.empty(0, np.int32)
+
+        def offsets(window: Window, stride: int) -> NDArray[np.int32]:
+            positions = window.position(np.arange(window.outputs)[:, None], np.arange(window.size))
+            return np.where((positions >= 0) & (positions < window.length), positions * stride, -(2**30)).astype(
+                np.int32
+            )
+
+        y, x, rows = offsets(self.along_y, self.along_x.length), offsets(self.along_x, 1), self.microtile.rows
+        read = (y[:, None, :, None] + x[:, None, :]).reshape(self.pixels, self.taps)
+        whole = self.pixels // rows * rows  # the last microtile overlaps the one before
+        read = np.concatenate([read[:whole], read[-rows:]]) if whole < self.pixels else read
+        return read.reshape(-1, rows, self.taps).swapaxes(1, 2)
+
+    def phases(self) -> list[Phase]:
+        blocks, panels, chunks = (
+            ceil(self.pixels / self.microtile.rows),
+            self.pixel_stride // self.microtile.panel,
+            self._chunks(),
+        )
+        items_per_chunk = min(panels, max(1, self.items(blocks * panels) // chunks))
+
+        def write(task: Task) -> None:
+            first, last = share(task.item // items_per_chunk, chunks, blocks)
+            with task.code.loop(*share(task.item % items_per_chunk, items_per_chunk, panels)) as panel:
+                self._write_panel(task, panel, first, last, 0, self.pixels, max(1, blocks // chunks))
+
+        return [Phase(chunks * items_per_chunk, write)]
+
+    def write_rows(self, task: Task, top: Int, bottom: Int) -> None:
+        """For a pointwise layer whose maps are in the cache. The rows must hold a whole block."""
+        start, end, rows = top * self.shape[1], bottom * self.shape[1], self.microtile.rows
+        with task.code.loop(0, self.pixel_stride // self.microtile.panel) as panel:
+            self._write_panel(task, panel, 0, (end - start + (rows - 1)) // rows, start, end, 0)
+
+    def _chunks(self) -> int:
+        """Into how many runs the pixels are cut. Each goes through all panels while its input stays in the cache.
+
+        A thread that keeps to its own pixels finds them in its cache, but fetches all the weights.
+        """
+        blocks, threads, weights = ceil(self.pixels / self.microtile.rows), self.target.threads, self.weight_floats
+        if weights > _CACHED_FLOATS // 2 and self.pixels < threads * _FEWEST_PIXELS:
+            return max(1, self.pixels // _FEWEST_PIXELS // 2)
+        inputs = self.along_y.length * self.along_x.length * sum(view.channels for view in self.sources)
+        inputs = inputs * self.operand_type.bytes // 4
+        for_the_cache = (
+            inputs // (_CACHED_FLOATS * (1 + (weights > _CACHED_FLOATS))) * (self.pixel_stride > self.microtile.panel)
+        )
+        for_balance = min(self.items(blocks), round_up(self.pixels // (3 * _FEWEST_PIXELS) + 1, threads))
+        return min(blocks, max(for_balance, round_up(for_the_cache, threads)))
+
+    @property
+    def weight_floats(self) -> int:
+        return self.taps * sum(self.depths) * self.pixel_stride * self.operand_type.bytes // 4
+
+    def _write_panel(
+        self, task: Task, panel: Int, first: Number, last: Number, origin: Number, end: Number, fewest_blocks: int
+    ) -> None:
+        """The blocks from `first` to `last` of the pixels from `origin` to `end`.
+
+        What comes next is fetched meanwhile, evenly over `fewest_blocks`. With 0, nothing is.
+        """
+        code, microtile, depth = task.code, self.microtile, sum(self.depths)
+        packed, biases, pixels_read, padding = task.constants(4)
+        packed, padding = packed.to(self.operand_type), padding.to(self.operand_type)
+        weights, channel = packed + panel * (self.taps * depth * microtile.panel), panel * microtile.panel
+        starts = [view.start(task).to(self.operand_type) for view in self.sources]
+        if self.groups > 1:
+            starts[0] += channel // (self.filters // self.groups) * (self.sources[0].channels // self.groups)
+        output, finish = self.output_of(task) + channel, self.epilogue.bind(task)
+        # The next panel's weights are fetched at an even pace over this panel's blocks.
+        fetched = ceil(microtile.panel / fewest_blocks) if fewest_blocks and self.weight_floats > 8 << 10 else 0
+
+        with code.loop(first, last) as number:
+            pixel = (number * microtile.rows + origin).min(
+                end - microtile.rows
+            )  # the last block overlaps the one before
+
+            def inputs_of(view: View, start: Pointer, tap: Int) -> list[Pointer]:
+                if self.is_pointwise:
+                    first_row = start + pixel * view.pixel_stride
+                    return [first_row + row * view.pixel_stride for row in range(microtile.rows)]
+                listed = pixels_read + (number * self.taps + tap) * microtile.rows
+                places = [listed.int32(row) for row in range(microtile.rows)]
+                return [(place < 0).select_pointer(padding, start + place * view.pixel_stride) for place in places]
+
+            def add_tap(tap: Int, sums: list[Vector]) -> list[Vector]:
+                done = tap * depth
+                for view, start, count in zip(self.sources, starts, self.depths, strict=True):
+                    inputs, streams = inputs_of(view, start, tap), []
+                    if fetched:
+                        ahead = ((number - first) * fetched + microtile.panel) * (self.taps * depth) + done * fetched
+                        streams.append((weights + ahead, fetched))
+                    if fewest_blocks and self.is_pointwise:
+                        streams.append(
+                            (
+                                inputs[0] + microtile.rows * view.pixel_stride,
+                                ceil(microtile.rows * view.pixel_stride / count),
+                            )
+                        )
+                    sums = self._add_channels(task, sums, inputs, weights + done * microtile.panel, count, streams)
+                    done += count
+                return sums
+
+            def store(total: Vector, row: Number, offset: int) -> None:
+                (destination + (row * self.pixel_stride + offset)).store(finish(total, pixel + row, channel + offset))
+
+            destination = output + pixel * self.pixel_stride
+            for row, line in product(
+                range(microtile.rows if fewest_blocks else 0), range(0, microtile.panel, 4 * LINE // self.type.bytes)
+            ):
+                (destination + (row * self.pixel_stride + line)).prefetch(for_writing=True)
+            sums = code.fold(0, self.taps, self.load_filters(biases + channel) * microtile.rows, add_tap)
+            microtile.finish(code, self.as_floats(task, sums, channel), self.epilogue, store)
+
+    def _add_channels(
+        self,
+        task: Task,
+        sums: list[Vector],
+        inputs: list[Pointer],
+        weights: Pointer,
+        count: int,
+        streams: list[tuple[Pointer, int]],
+    ) -> list[Vector]:
+        """Each of the `streams` is an address to fetch from, and the numbers to fetch with each channel."""
+        microtile, each = self.microtile, self.channels_per_step
+        unrolled, line = each * (2 - count // each % 2), 4 * LINE // self.operand_type.bytes
+
+        def add(turn: Int, sums: list[Vector]) -> list[Vector]:
+            channel = turn * unrolled
+            for start, pace in streams:
+                for ahead in range(0, min(pace * unrolled, 2 * line), line):
+                    (start + channel * pace + ahead).prefetch()
+            rows, own = [row + channel for row in inputs], weights + channel * microtile.panel
+            for extra in range(0, unrolled, each):
+                sums = self.step(sums, [row + extra for row in rows], self.load_filters(own + extra * microtile.panel))
+            return sums
+
+        return task.code.fold(0, count // unrolled, sums, add)
+
+
+@dataclass(frozen=True)
+class NarrowDirect(Direct):
+    """For so few filters that they fill only a half or a quarter of a vector.
+
+    Each filter gets two or four lanes, so one multiplication takes as many input channels. They are summed at the end.
+    """
+
+    @property
+    def channels_per_step(self) -> int:
+        return self.target.lanes // self.lanes
+
+    def is_worthwhile(self) -> bool:
+        """A step must not reach past a source's channels, and there must be enough steps to pay for the adding up."""
+        each = self.channels_per_step
+        fits = self.groups == 1 and not any(depth % each for depth in self.depths)
+        return fits and each > 1 and self.taps * sum(self.depths) >= 8
+
+    def multiplying_cycles(self) -> float:
+        return super().multiplying_cycles() / self.channels_per_step + 1
+
+    def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
+        (packed, biases, *tables), each = super().constants(*parameters), self.channels_per_step
+        starts = np.pad(biases.reshape(-1, 1), ((0, 0), (0, each - 1)))
+        return [memory.placed(packed.reshape(-1, each, self.lanes).swapaxes(1, 2)), memory.placed(starts), *tables]
+
+    def load_filters(self, start: Pointer) -> list[Vector]:
+        return [start.load(self.target.lanes)]
+
+    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
+        repeated = [*range(self.channels_per_step)] * self.lanes
+        values = (place.load(self.channels_per_step).shuffled(repeated) for place in inputs)
+        return [value.fma(weights[0], total) for value, total in zip(values, sums, strict=True)]
+
+    def as_floats(self, task: Task, sums: list[Vector], channel: Int) -> list[Vector]:
+        lanes = range(self.target.lanes)
+        for distance in (1, 2)[: self.channels_per_step // 2]:
+            sums = [total + total.shuffled([lane ^ distance for lane in lanes]) for total in sums]
+        return [total.shuffled([*lanes[:: self.channels_per_step]]) for total in sums]
+
+    def __str__(self) -> str:
+        return "narrow"

@@ -1,0 +1,89 @@
+"""Convolution in int8, where one instruction multiplies four channels and adds them up.
+
+Everything but the arithmetic is the direct kernel's. The sums are exact, so they do not depend on how work is cut up.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from darkparse.compiler.ir import F32, I8, I16, I32, Int, NumberType, Pointer, Vector
+from darkparse.compiler.kernels import memory
+from darkparse.compiler.kernels.direct import Direct
+from darkparse.compiler.kernels.kernel import Task, zero_point
+from darkparse.compiler.target import Target, round_up
+
+LARGEST_WEIGHT = 63  # AVX2 adds each two products in 16 bits
+
+_BYTE_PAIRS = {128: "x86.ssse3.pmadd.ub.sw.128", 256: "x86.avx2.pmadd.ub.sw", 512: "x86.avx512.pmaddubs.w.512"}
+_WORD_PAIRS = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
+
+
+def int8_gain(target: Target) -> int:
+    """How many times as fast as floats it multiplies. 0 where it cannot."""
+    return 4 if target.has("avx512vnni") or target.has("dotprod") else 2 if target.lanes > 4 and target.is_x86 else 0
+
+
+def dot_int8(inputs: Vector, weights: Vector, total: Vector) -> Vector:
+    """total + the products of each lane's four bytes."""
+    target, bits = total.code.module.target, total.lanes * 32
+    if not target.is_x86:
+        return total.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, inputs.bitcast(I8), weights.bitcast(I8))
+    if target.has("avx512vnni"):
+        return total.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, inputs, weights)
+    ones = total.code.vector(1, 2 * total.lanes, I16)
+    pairs = ones.intrinsic(_BYTE_PAIRS[bits], inputs.bitcast(I8), weights.bitcast(I8))
+    return total + total.intrinsic(_WORD_PAIRS[bits], pairs, ones)
+
+
+@dataclass(frozen=True)
+class Int8Direct(Direct):
+    """Its sources are quantized with one scale, and each can be read up to a multiple of four channels.
+
+    Its parameters are int8 weights, the bias, and the per-filter scale of its sums.
+    """
+
+    @property
+    def operand_type(self) -> NumberType:
+        return I8
+
+    @property
+    def channels_per_step(self) -> int:
+        return 4
+
+    @property
+    def depths(self) -> list[int]:
+        return [round_up(view.channels, 4) for view in self.sources]
+
+    def multiplying_cycles(self) -> float:
+        return super().multiplying_cycles() / int8_gain(self.target)
+
+    def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
+        (weights, bias, scales), panel = parameters, self.microtile.panel
+        padded = np.zeros((self.filters, *weights.shape[2:], sum(self.depths)), np.int8)
+        read = written = 0
+        for view, depth in zip(self.sources, self.depths, strict=True):
+            padded[..., written : written + view.channels] = np.moveaxis(weights[:, read : read + view.channels], 1, 3)
+            read, written = read + view.channels, written + depth
+        starts = padded.reshape(self.filters, -1).sum(1, np.int32) * np.int32(-zero_point(self.target))
+        packed, starts, scales, bias = (
+            memory.in_panels(one, panel) for one in (padded.view(np.int32), starts, scales, bias)
+        )
+        padding = self.sources[0].zeros(self.target, max(self.depths))
+        return [packed, starts, memory.placed(self._pixels_read()), memory.placed(padding), scales, bias]
+
+    def load_filters(self, start: Pointer) -> list[Vector]:
+        return self.microtile.load_row(start.to(I32))
+
+    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
+        return self.microtile.step(sums, [place.to(I32) for place in inputs], weights, dot_int8)
+
+    def as_floats(self, task: Task, sums: list[Vector], channel: Int) -> list[Vector]:
+        scales, biases = (self.microtile.load_row(one + channel) * self.microtile.rows for one in task.constants(6)[4:])
+        return list(map(Vector.fma, (total.convert(F32) for total in sums), scales, biases))
+
+    def __str__(self) -> str:
+        return "direct int8"

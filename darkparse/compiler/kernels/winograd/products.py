@@ -1,0 +1,95 @@
+"""The multiplications, a row of points at a time. These small functions are shared by all layers that they fit.
+
+Transformed weights would take five to seven times the memory, and reading them would take longer than the multiplying.
+So each row of points has its weights transformed just before use, for as many channels as stay in the first cache.
+"""
+
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from darkparse.compiler.ir import Function, Int, Number, Vector
+from darkparse.compiler.kernels.microkernel import MicroTile
+from darkparse.compiler.kernels.winograd.algorithms import combination, to_points
+from darkparse.compiler.target import LINE
+
+
+class WeightsOfRow(NamedTuple):
+    """From [channel][tap][filter] to [point][channel][filter], for the row of points whose factors are `along_y`."""
+
+    along_y: tuple[float, ...]
+    along_x: tuple[tuple[float, ...], ...]
+    vectors: int
+    lanes: int
+    depth: int
+
+    def write(self, code: Function) -> None:
+        source, destination, panel = code.pointer_argument(), code.pointer_argument(), self.vectors * self.lanes
+        with code.loop(0, self.depth) as channel:
+            for offset in range(0, panel, self.lanes):
+                taps = [(source + channel * (9 * panel) + (tap * panel + offset)).load(self.lanes) for tap in range(9)]
+                columns = [combination(self.along_y, taps[column::3]) for column in range(3)]
+                for point, value in enumerate(to_points(np.array(self.along_x), columns)):
+                    (destination + channel * panel + (point * weight_plane(self.depth, panel) + offset)).store(value)
+
+
+def weight_plane(depth: int, panel: int) -> int:
+    return depth * panel + 3 * LINE  # not a multiple of 4 kB, at which a load waits for an unrelated store
+
+
+class Strides(NamedTuple):
+    """What `Products` is told as it runs: the number of units, the floats from one unit of inputs to the next, those
+    from one point's weights and sums to the next's, and how many bytes to fetch ahead with each channel."""
+
+    units: Number
+    unit: Number
+    weights: Number
+    sums: Number
+    fetched: Number
+
+
+class Products(NamedTuple):
+    """For each of some points, sums[tile][filter] += inputs[tile][channel] * weights[channel][filter]."""
+
+    microtile: MicroTile
+    unit: int
+    tile_floats: int
+
+    def write(self, code: Function) -> None:
+        microtile, unrolled = self.microtile, min(self.unit, 2)
+        each = ceil(microtile.rows * unrolled / self.unit)
+        inputs, weights, results, ahead, listed = (code.pointer_argument() for _ in range(5))
+        points, adds = code.int_argument(), code.int_argument()
+        strides = Strides(*(listed.word(number) for number in range(len(Strides._fields))))
+        with code.loop(0, points) as point:
+            destination = results + point * strides.sums
+
+            def add_unit(unit: Int, sums: list[Vector]) -> list[Vector]:
+                start = inputs + (point * self.unit + unit * strides.unit)
+                rows = weights + (point * strides.weights + unit * (self.unit * microtile.panel))
+                fetching = ahead.plus_bytes((point * strides.units + unit) * strides.fetched * self.unit)
+
+                def add(turn: Int, sums: list[Vector]) -> list[Vector]:
+                    channel = turn * unrolled
+                    fetching.plus_bytes(channel * strides.fetched).prefetch()
+                    for tile in range(each):  # the next point's inputs
+                        (start + turn * (each * self.tile_floats) + (tile * self.tile_floats + LINE)).prefetch(1)
+                    own, row = start + channel, rows + channel * microtile.panel
+                    for extra in range(unrolled):
+                        places = [own + (tile * self.tile_floats + extra) for tile in range(microtile.rows)]
+                        sums = microtile.step(sums, places, microtile.load_row(row + extra * microtile.panel))
+                    return sums
+
+                return code.fold(0, self.unit // unrolled, sums, add)
+
+            sums = code.fold(
+                0, strides.units, [code.vector(0, microtile.lanes)] * (microtile.rows * microtile.vectors), add_unit
+            )
+            with code.when(adds.equals(0)):
+                microtile.store_row(destination, sums)
+            with code.when(~adds.equals(0)):
+                for number, total in enumerate(sums):
+                    (destination + number * microtile.lanes).store(
+                        total + (destination + number * microtile.lanes).load(microtile.lanes)
+                    )
