@@ -19,8 +19,7 @@ from unittest.mock import patch
 import numpy as np
 
 from darkparse.compiler import codegen
-from darkparse.compiler.kernels import memory
-from darkparse.compiler.kernels.winograd import choice
+from darkparse.compiler.kernels import choice, memory
 from darkparse.compiler.kernels.winograd.algorithms import LARGEST_TILE
 from darkparse.compiler.target import this_cpu
 from darkparse.darknet.weights import read_weights

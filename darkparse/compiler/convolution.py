@@ -7,16 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.compiler.kernels import quantized
+from darkparse.compiler.kernels.choice import quickest
 from darkparse.compiler.kernels.depthwise import Depthwise
-from darkparse.compiler.kernels.direct import Direct, NarrowDirect
+from darkparse.compiler.kernels.direct import Direct
 from darkparse.compiler.kernels.epilogue import Epilogue
-from darkparse.compiler.kernels.kernel import View, Window
+from darkparse.compiler.kernels.kernel import Window
 from darkparse.compiler.kernels.stem import Stem
-from darkparse.compiler.kernels.winograd.choice import best_winograd
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.plan import Declined, Inputs, Planner, Slice
 from darkparse.compiler.post_ops import PostOps, post_ops_after, scale_of
-from darkparse.compiler.target import Target
 from darkparse.graph.builder import Node
 from darkparse.graph.dequantise import dequantised_weights
 
@@ -62,7 +61,9 @@ def convolution(planner: Planner, node: Node) -> None:
     else:
         slices = planner.slices(source) if groups == 1 else [_grouped(planner, source, filters, groups)]
         views = tuple(inputs.view(planner.with_scale(part, 0, source)) for part in slices)
-        kernel = quickest(target, views, *windows, filters, groups, 2 if pool else 1)
+        kernel = quickest(
+            Direct(target, views, *windows, filters, Epilogue(), groups), 2 if pool else 1, planner.precision
+        )
     (epilogue, scale), output = post_ops.fused(planner, inputs), post_ops.output
     if pool and isinstance(kernel, Stem | Winograd):
         planner.absorb(pool)
@@ -74,16 +75,6 @@ def convolution(planner: Planner, node: Node) -> None:
         parameters[0] = dequantised_weights(weights, weight_scales)
     kernel = replace(kernel, epilogue=epilogue, scale=scale)
     planner.stored[output] = [planner.add(kernel, inputs, node.outputs[0], *parameters)]
-
-
-def quickest(
-    target: Target, sources: tuple[View, ...], along_y: Window, along_x: Window, filters: int, groups: int, pooling: int
-) -> Direct | Winograd:
-    """For channels-last floats, and as yet without an epilogue. Only a `Winograd` does the `pooling`."""
-    layer = target, sources, along_y, along_x, filters, Epilogue(), groups
-    direct, narrow = Direct(*layer), NarrowDirect(*layer)
-    kernel = best_winograd(direct, pooling) or direct
-    return narrow if narrow.is_worthwhile() and narrow.cycles() < kernel.cycles() else kernel
 
 
 def _parameters(

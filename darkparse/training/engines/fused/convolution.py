@@ -8,6 +8,7 @@ from typing import Literal
 import numpy as np
 
 from darkparse.compiler.kernels import epilogue
+from darkparse.compiler.kernels.choice import best_winograd, candidates
 from darkparse.compiler.kernels.depthwise import Depthwise
 from darkparse.compiler.kernels.direct import Direct
 from darkparse.compiler.kernels.kernel import Kernel, View, Window
@@ -16,7 +17,6 @@ from darkparse.compiler.kernels.learning.packing import Pack, Panels, Unpack
 from darkparse.compiler.kernels.learning.spreading import Interleave
 from darkparse.compiler.kernels.learning.winograd import WinogradGradient, whole_tiles
 from darkparse.compiler.kernels.stem import Stem
-from darkparse.compiler.kernels.winograd.choice import best_winograd, candidates
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.schedule import Buffer, Call
 from darkparse.training.engines.fused.normalising import in_vectors

@@ -1,11 +1,11 @@
-"""Choosing a layer's tiles and groups from a rough count of cycles. Nothing is timed, so the choice never varies."""
+"""Choosing a convolution's kernel from a rough count of cycles. Nothing is timed, so the choice never varies."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import fields, replace
 from itertools import product
 from math import ceil
 
-from darkparse.compiler.kernels.direct import Direct
+from darkparse.compiler.kernels.direct import Direct, NarrowDirect
 from darkparse.compiler.kernels.kernel import Window
 from darkparse.compiler.kernels.winograd.algorithms import LARGEST_TILE, AxisTiles
 from darkparse.compiler.kernels.winograd.convolution import Winograd
@@ -15,6 +15,13 @@ _LEAST_GAIN = 1.05  # it takes longer to compile, and rounds more
 _GROUP_SIZES = 14, 26, 42  # tiles
 _MOST_TILES = 100  # in one group, whose blocks are unrolled
 _LARGEST_ITEM = 3000  # tiles times filters
+
+
+def quickest(direct: Direct, pooling: int = 1, precision: str = "fp32") -> Direct | Winograd:
+    """The kernel for a convolution of floats. Only a `Winograd` does the `pooling` that follows it."""
+    kernel = best_winograd(direct, pooling) or direct
+    narrow = NarrowDirect(**{field.name: getattr(direct, field.name) for field in fields(direct)})
+    return narrow if narrow.is_worthwhile() and narrow.cycles() < kernel.cycles() else kernel
 
 
 def best_winograd(direct: Direct, pooling: int) -> Winograd | None:
