@@ -81,7 +81,8 @@ class Detections:
             names = [names.get(number, str(number)) for number in range(max(names, default=-1) + 1)]
         if isinstance(names, Mapping) or not isinstance(names, Sequence | np.ndarray):
             raise ModelError(f"The class names must be a list, or a dict by class id, not {type(names).__name__}.")
-        if not (is_known := (class_id >= 0) & (class_id < len(names)) & (class_id == np.floor(class_id))).all():
+        limit = len(names) or np.inf  # scoring needs no names
+        if not (is_known := (class_id >= 0) & (class_id < limit) & (class_id == np.floor(class_id))).all():
             raise ModelError(
                 f"class_id {class_id[is_known.argmin()]:g} is no index into the {len(names)} class names. "
                 "Give all of the detector's names, in the order of their ids."
