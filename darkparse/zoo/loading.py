@@ -32,7 +32,7 @@ def load_body(
     network = read_network(files.model).resized(size)
     rule = choose_resize(network, resize)
     with ThreadPoolExecutor(1) as pool:  # hashing the weights takes about as long as reading them
-        if names is None and not data:
+        if names is None and not data and not files.model.with_suffix(".names").is_file():
             pool.submit(official.is_official, files.required_weights())
         graph = build_graph(network, read_weights(files.required_weights(), network))
     return Body(network, graph, tuple(choose_names(files, network, names, data)), rule)

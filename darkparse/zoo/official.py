@@ -1,4 +1,4 @@
-"""The official models: where their files are published, and the digests that prove a copy right."""
+"""The official models: where their files are published, and the checksums that prove a copy right."""
 
 import os
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ NAMES_FILE = CFG_FOLDER / "coco.names"
 
 @dataclass(frozen=True)
 class Published:
-    """A file, and the addresses of the folders that hold it, in the order in which they are tried."""
+    """A file, and the URLs of the folders that hold it, in the order in which they are tried."""
 
     name: str
     size: int
@@ -34,35 +34,35 @@ class Published:
         if not path.is_file():
             return False
         status = path.stat()
-        return status.st_size == self.size and _digest(path.absolute(), status.st_ctime_ns) == self.sha256
+        return status.st_size == self.size and _sha256(path.absolute(), status.st_ctime_ns) == self.sha256
 
     def at_hand(self) -> Path | None:
         """A right copy in the cache or the current folder."""
         return next(filter(self.is_at, (self.path, Path(self.name))), None)
 
     def fetch(self) -> Path:
-        """A right copy, downloaded if need be. Nothing is kept from an address that fails."""
+        """A right copy, downloaded if need be. Nothing is kept from a URL that fails."""
         if found := self.at_hand():
             return found
         if self.path.exists():
             logger.info("%s is not the official file, whose SHA-256 is %s.", self.path, self.sha256)
-        addresses = [folder + self.name for folder in self.folders]
-        remedy = f"Download {' or '.join(addresses)} by other means, and save it as {self.path}."
+        urls = [folder + self.name for folder in self.folders]
+        remedy = f"Download {' or '.join(urls)} by other means, and save it as {self.path}."
         if os.environ.get("DARKPARSE_OFFLINE", "0") not in ("", "0"):
             raise ModelError(f"{self.name} is not downloaded, because DARKPARSE_OFFLINE is set. {remedy}")
-        for address in addresses:
-            logger.info("Downloading %s (%.1f MB).", address, self.size / 1e6)
+        for url in urls:
+            logger.info("Downloading %s (%.1f MB).", url, self.size / 1e6)
             try:
                 with atomic_path(self.path) as temporary, progress_bar(self.size, "bytes", self.name) as advance:
                     with temporary.open("wb") as file:
-                        for chunk in download(address, max(self.size, 1_000_000)):  # room to recognise a web page
+                        for chunk in download(url, max(self.size, 1_000_000)):  # room to recognise a web page
                             advance(file.write(chunk))
                     self._verify(temporary)
             except SourceError as cause:
-                logger.info("%s %s.", address, cause)
+                logger.info("%s %s.", url, cause)
             else:
                 return self.path
-        raise ModelError(f"No address gave {self.name}. {remedy}")
+        raise ModelError(f"No URL gave {self.name}. {remedy}")
 
     def _verify(self, path: Path) -> None:
         if kind := wrong_download(read_start(path, 512)):
@@ -90,7 +90,7 @@ def is_official(weights: Path) -> bool:
 
 
 @lru_cache(maxsize=32)
-def _digest(path: Path, _changed: int) -> str:
+def _sha256(path: Path, _changed: int) -> str:
     return sha256_of(path)
 
 
@@ -100,6 +100,10 @@ _YOLO_UNITY = ("https://raw.githubusercontent.com/mbaske/yolo-unity/master/YoloP
 _ALEXEYAB = "https://github.com/AlexeyAB/darknet/releases/download/"
 _V3_CFGS = ("https://raw.githubusercontent.com/pjreddie/darknet/f6afaabcdf85f77e7aff2ec55c020c0e297c77f9/cfg/",)
 _V4_CFGS = ("https://raw.githubusercontent.com/AlexeyAB/darknet/59596d7880f6504768df41d6daa586f5cb2b932f/cfg/",)
+_YOLO_FASTEST = (
+    "https://raw.githubusercontent.com/dog-qiuqiu/Yolo-Fastest/96a2900d163196c396e73f3fdab04ca4dd9a2f70/"
+    "ModelZoo/yolo-fastest-1.1_coco/",
+)
 
 MODELS = {
     "yolov2": Official(
@@ -169,4 +173,57 @@ MODELS = {
             "yolov7-tiny.cfg", 7_562, "9fbd49151721a52d23112717c0d66552363c899befb8920a7c6857f4d9d8ba46", _V4_CFGS
         ),
     ),
+    "yolo-fastest": Official(
+        Published(
+            "yolo-fastest-1.1.weights",
+            1_384_268,
+            "1c445c42bbd6df63edea2cc69f99667b5650d663ca11e34b116240740cd42890",
+            _YOLO_FASTEST,
+        ),
+        Published(
+            "yolo-fastest-1.1.cfg",
+            9_685,
+            "f6df5775c1e862998cf69046eba9265be3ae84dfe8b2caab7529823f0795bf70",
+            _YOLO_FASTEST,
+        ),
+    ),
+    "yolo-fastest-xl": Official(
+        Published(
+            "yolo-fastest-1.1-xl.weights",
+            3_693_964,
+            "fac5fb41786c1f38f04972a658443b189f48720d7d117f9a044100e98a35b0c5",
+            _YOLO_FASTEST,
+        ),
+        Published(
+            "yolo-fastest-1.1-xl.cfg",
+            9_696,
+            "c458427acc4fbeabceff4528ef7b65b066c0308ce599460f8ba299eba63abad3",
+            _YOLO_FASTEST,
+        ),
+    ),
+}
+
+# Pretrained first layers, to start training from. They are no whole models.
+BACKBONES = {
+    file.name: file
+    for file in (
+        Published(
+            "darknet53.conv.74",
+            162_482_580,
+            "2495c2690283e4e0bc2050cbd4660b77a8074e14e9c11150c6412fd63db496a7",
+            _PJREDDIE,
+        ),
+        Published(
+            "yolov4.conv.137",
+            170_038_676,
+            "11c5286cfbffabc9a3059927401ab3480e9483ceafd3265779a0dc26c769bed0",
+            (_ALEXEYAB + "darknet_yolo_v3_optimal/",),
+        ),
+        Published(
+            "yolov4-tiny.conv.29",
+            19_789_716,
+            "3c794b8420b12ed2a609daa71d075880e7bd152671323f5eb3e8d9e57e31785b",
+            (_ALEXEYAB + "darknet_yolo_v4_pre/",),
+        ),
+    )
 }

@@ -5,6 +5,7 @@ import pytest
 
 import darkparse
 from darkparse.darknet.reader import read_network
+from darkparse.darknet.weights import layer_ends
 from darkparse.errors import ModelError
 from darkparse.zoo import official
 from darkparse.zoo.locate import locate
@@ -18,6 +19,7 @@ def publish(tmp_path_factory, here, monkeypatch):
     origin = tmp_path_factory.mktemp("origin")
     spots.write_detector(origin)
     monkeypatch.setattr(official, "MODELS", {})
+    monkeypatch.setattr(official, "BACKBONES", {})
     monkeypatch.setattr(official, "NAMES_FILE", origin / "spots.names")
     monkeypatch.setenv("DARKPARSE_CACHE", str(here / "cache"))
     monkeypatch.setenv("no_proxy", "*")
@@ -72,7 +74,7 @@ def cached(here):
         ("huge", "sent more than"),
     ],
 )
-def test_a_bad_address_leaves_nothing_and_the_next_is_tried(publish, cli, here, kind, cause):
+def test_a_bad_url_leaves_nothing_and_the_next_is_tried(publish, cli, here, kind, cause):
     publish(kind)
     result = cli("pull", "spots")
     assert result.exit_code == 1 and cause in result.stderr
@@ -127,7 +129,7 @@ def test_a_server_that_is_down(publish, cli):
     assert "cannot be reached" in cli("pull", "spots").stderr
 
 
-def test_official_names_follow_the_digest_and_not_the_file_name(publish, here):
+def test_official_names_follow_the_checksum_and_not_the_file_name(publish, here):
     publish("never")
     cfg = spots.write_detector(here)
     (here / "spots.names").unlink()
@@ -137,6 +139,37 @@ def test_official_names_follow_the_digest_and_not_the_file_name(publish, here):
     assert darkparse.load(cfg).names == ("0", "1")
 
 
+def test_a_backbone_is_pulled_by_its_file_name(publish, cli, here):
+    publish("good")
+    official.BACKBONES["spots.conv.1"] = official.MODELS.pop("spots").weights
+    assert "spots.conv.1" in cli("pull").stdout
+    assert cli("pull", "spots.conv.1").stdout == f"{here / 'cache/models/spots.weights'}\n"
+
+
+def published_cfg(shared, name):
+    folder = (
+        "data/models/*" if "fastest" in name else "conformance/pjreddie" if "v3" in name else "conformance/alexeyab"
+    )
+    return next(shared.glob(f"{folder}/{name}"))
+
+
+@pytest.mark.parametrize(
+    ("name", "cfg"),
+    [("darknet53.conv.74", "yolov3"), ("yolov4.conv.137", "yolov4"), ("yolov4-tiny.conv.29", "yolov4-tiny")],
+)
+def test_each_backbone_has_the_size_of_the_layers_in_its_name(shared, name, cfg):
+    layers = int(name.rpartition(".")[2])
+    assert (
+        official.BACKBONES[name].size == 20 + layer_ends(read_network(published_cfg(shared, f"{cfg}.cfg")))[layers - 1]
+    )
+
+
+@pytest.mark.parametrize("name", ["yolo-fastest", "yolo-fastest-xl"])
+def test_yolo_fastest_runs_by_name_from_its_published_files(shared, monkeypatch, name):
+    monkeypatch.chdir(published_cfg(shared, official.MODELS[name].cfg.name).parent)
+    assert "dog" in darkparse.load(name, tune=False).detect(shared / "data/images/dog.jpg").names
+
+
 def test_an_unknown_name_lists_the_known(cli):
     assert "yolov2-tiny" in cli("pull", "yolov9").stderr
 
@@ -144,11 +177,7 @@ def test_an_unknown_name_lists_the_known(cli):
 @pytest.mark.parametrize("name", official.MODELS)
 def test_each_official_file_has_the_size_that_its_cfg_needs(name, request):
     model = official.MODELS[name]
-    cfg = (
-        next(request.getfixturevalue("shared").glob(f"conformance/[{'p' if 'v3' in name else 'a'}]*/{name}.cfg"))
-        if model.cfg
-        else model.cfg_path()
-    )
+    cfg = published_cfg(request.getfixturevalue("shared"), model.cfg.name) if model.cfg else model.cfg_path()
     network = read_network(cfg)
     assert model.weights.size - 4 * network.parameter_count in (16, 20) and network.classes == 80
     assert not model.cfg or model.cfg.is_at(cfg)
