@@ -5,12 +5,13 @@ import shutil
 import subprocess
 import tomllib
 from functools import cache
+from importlib import metadata
 
 import pytest
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import parse_wheel_filename
+from packaging.utils import canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
 from tools.conformance import ROOT
@@ -96,6 +97,19 @@ def test_the_pythons_that_are_allowed_are_the_ones_tested_and_documented():
     oldest, newest = f"3.{MINORS[0]}", f"3.{MINORS[-1]}"
     assert f"pythons=({oldest} {newest})" in (ROOT / ".ci/run").read_text()
     assert f"Python {oldest} to {newest}" in INSTALL_PAGE
+    light = tomllib.loads((ROOT / "light/pyproject.toml").read_text())["project"]
+    assert light["requires-python"] == PROJECT["requires-python"]
+
+
+def test_the_licence_note_names_each_dependency_that_declares_a_gnu_licence():
+    note = INSTALL_PAGE.partition("## Licences")[2].partition("\n## ")[0]
+    assert "PyAV" in note and "OpenCV" in note  # their wheels hold FFmpeg, which their metadata does not tell
+    needed = {Requirement(line).name for line in PROJECT["dependencies"]}
+    for package in metadata.distributions():
+        fields = package.metadata
+        terms = " ".join([*fields.get_all("Classifier", []), *fields.get_all("License-Expression", [])])
+        if (name := canonicalize_name(package.name)) in needed and "GPL" in terms:
+            assert name in note
 
 
 def test_each_dependency_is_capped_below_its_next_breaking_release():
