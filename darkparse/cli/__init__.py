@@ -16,7 +16,7 @@ from typing import Any
 
 import click
 
-from darkparse.cli.darknet_commands import refuse_darknet_command
+from darkparse.cli.darknet_commands import as_our_command, flags_last
 from darkparse.cli.terminal import say
 from darkparse.errors import DarkparseError, DarkparseWarning, UsageError, logger
 from darkparse.files.interruptions import Interruptions
@@ -49,11 +49,13 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return import_module(f"darkparse.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, flags_last(args))
+
     def resolve_command(
         self, ctx: click.Context, args: list[str]
     ) -> tuple[str | None, click.Command | None, list[str]]:
-        refuse_darknet_command(args)
-        return super().resolve_command(ctx, args)
+        return super().resolve_command(ctx, as_our_command(args))
 
     def invoke(self, ctx: click.Context) -> Any:
         os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")  # read when OpenCV is imported
