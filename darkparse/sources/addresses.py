@@ -75,7 +75,7 @@ def without_digest(name: str) -> str:
 
 def is_named_with_another_key(name: str) -> bool:
     """If so, the same URL has another name here."""
-    digest = _DIGEST.search(name)
+    digest = _DIGEST.search(name := without_secrets(name))
     if digest and digest["key_mark"] == _mark(b""):  # from 0.2.0, if today's name has a key masked in its path
         return "***" in name[: digest.start() - len("***")].partition("://")[2].partition("/")[2]
     return bool(digest and digest["key_mark"] != _mark(_key()))

@@ -153,4 +153,4 @@ def test_a_name_that_0_2_stored_becomes_todays(url, stored):
 def test_a_name_that_0_2_made_without_a_key_is_known_as_another():
     stored = f"rtsp://cam/admin/secret/v?***{hmac.digest(b'', b'', 'sha256').hex()[:4]}{'0' * 16}"
     name, earlier = without_secrets("rtsp://cam/admin/secret/v?channel=1"), without_secrets(stored)
-    assert is_named_with_another_key(earlier) and without_digest(earlier) == without_digest(name)
+    assert is_named_with_another_key(stored) and without_digest(earlier) == without_digest(name)
