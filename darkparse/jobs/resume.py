@@ -90,7 +90,7 @@ class EarlierResults:
             earlier = [entries[at] for at in own]
             if not earlier or earlier[0].source in remaining.redone:
                 remaining.inputs.append(origin)
-            elif not all(entry.stamp and entry.stamp.fits(origin) for entry in earlier):
+            elif not all(_describes(entry, origin) for entry in earlier):
                 remaining.inputs.append(origin)
                 remaining.redone.update(entry.source for entry in earlier)
                 changed += 1
@@ -163,7 +163,7 @@ class EarlierResults:
             again = next(results, None)
         if not isinstance(again, Frame):
             raise OutputError(f"{self._path} cannot be checked, as {origin.name} cannot be read. {_AFRESH}")
-        if again.index != line.frame or not self._agree(line.found, again):
+        if (again.index or 0) != (line.frame or 0) or not self._agree(line.found, again):
             raise self._refusal(f"another model or other options, as {origin.name} now gives another result")
         logger.info("%s has no record that fits, but %s gives the same result again.", self._path, origin.name)
 
@@ -239,6 +239,11 @@ class EarlierResults:
 
     def _refusal(self, difference: str) -> OutputError:
         return OutputError(f"{self._path} holds the results of another job, made with {difference}. {_AFRESH}")
+
+
+def _describes(entry: Entry, origin: Input) -> bool:
+    """Whether a source is as it was. Earlier releases took an animation for an image."""
+    return bool(entry.stamp and entry.stamp.fits(origin)) and (entry.next_frame is None) == (origin.kind == "image")
 
 
 def _is_path(source: str) -> bool:

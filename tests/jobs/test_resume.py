@@ -7,6 +7,7 @@ import time
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 import darkparse
 from darkparse.jobs import job_record
@@ -256,6 +257,14 @@ def test_results_without_a_record_refuse_another_model_or_size(resume, released,
     result = resume("in", *words.split())
     assert result.exit_code == 1 and "gives another result" in result.stderr
     assert (here / "r.jsonl").read_bytes() == earlier and [path.name for path in here.glob("*r.json*")] == ["r.jsonl"]
+
+
+def test_an_animation_that_a_release_took_for_an_image_is_done_again(resume, here):
+    first, second = (Image.fromarray(spots.spotted(cell)[..., ::-1]) for cell in (0, 1))
+    first.save("a.gif", save_all=True, append_images=[second], duration=100)
+    (here / "r.jsonl").write_bytes(RELEASED_LINES[0].replace("in/0.png", "a.gif").encode())
+    assert resume("a.gif").exit_code == 0
+    assert [record["frame"] for record in spots.records((here / "r.jsonl").read_text())] == [0, 1]
 
 
 def test_results_that_nothing_can_check_are_refused(resume, released, here):
