@@ -164,7 +164,7 @@ class _Jpeg(Encoded):
         elif cv2.countNonZero(cv2.inRange(pixels, (128,) * 3, (128,) * 3)) <= _MOST_MISSING * pixels.size / 3:
             warn(f"{self.name} is cut short, and was read without its last pixels.")  # libjpeg leaves those grey
         else:
-            raise SourceError(f"{self.name} is damaged: part of the image is missing. Copy or save it again.")
+            raise SourceError(f"{self.name} is damaged or cut short: part of the image is missing. Copy it again.")
         return pixels
 
 

@@ -153,7 +153,7 @@ def content_of(file: OpenFile) -> bytes:
 
 
 def write_image(path: StrPath, image: NDArray[np.uint8], kind: Kind | None = None) -> None:
-    """Write atomically, in the format that the suffix names. With `kind`, the file is sealed as ours."""
+    """Write atomically, in the format that the suffix names. With `kind`, the file is recorded as ours."""
     suffix = Path(path).suffix.lower()
     try:
         done, encoded = cv2.imencode(".jpg" if suffix == ".jfif" else suffix, image)

@@ -43,11 +43,11 @@ def test_labels_never_overlap(seed):
     corner = random.uniform(-20, 280, (40, 2))
 
     def white(text, size, colour):
-        areas.append(np.prod(drawing.label_size(text, size)))
+        areas.append(np.prod(drawing._label_size(text, size)))
         return 255
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(drawing, "label", white)
+        patch.setattr(drawing, "_label", white)
         crowd = boxes(np.hstack([corner, corner + random.uniform(5, 150, (40, 2))]))
         drawn = crowd.with_columns(track_id=np.arange(40)).draw(BLACK, line_width=0)
     assert np.count_nonzero(drawn[..., 0]) == sum(areas) > 0
