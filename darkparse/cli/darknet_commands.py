@@ -96,10 +96,6 @@ def flags_last(words: list[str]) -> list[str]:
     return arguments + own
 
 
-def refuse_darknet_command(words: list[str]) -> None:
-    words[:] = as_our_command(words)
-
-
 def as_our_command(words: list[str]) -> list[str]:
     """The command that does the job of one of Darknet's, which is also printed. Any other is left as it is."""
     arguments, flags, own = _split(words)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 import sys
 import time
@@ -39,10 +38,6 @@ _PREDICTIONS = "predictions.jpg"
 
 _LAYER_TYPES: dict[type, int] = {Region: 27, Yolo: 28, GaussianYolo: 29}
 _COORDINATES = "\t(left_x: {:4.0f}   top_y: {:4.0f}   width: {:4.0f}   height: {:4.0f})"
-
-# JSON has no comment to hold a checksum. A last line break, which Darknet leaves out, tells our file from Darknet's.
-_OWN_START = (darknet_json.HEAD + '{\n "frame_id":').encode()
-_OWN_END = (darknet_json.TAIL + "\n").encode()
 
 
 def head_lines(network: Network) -> str:
@@ -92,7 +87,7 @@ def run_test(model: Model, criteria: Criteria, image: str | None, flags: Flags) 
     guard = OutputGuard([*model.files.paths, image or "/dev/stdin"], flags.overwrite)
     outputs = [guard.check(_PREDICTIONS, "image", "Move it")]
     if flags.out:
-        outputs.append(guard.check(flags.out, is_own_json))
+        outputs.append(guard.check(flags.out, "results file"))
     went_well = True
     with ExitStack() as stack:
         add_to_json = stack.enter_context(json_writer(outputs[1])) if flags.out else None
@@ -155,18 +150,11 @@ def _viewer(stack: ExitStack) -> Callable[[Frame, Pixels], bool] | None:
     return window.show
 
 
-def is_own_json(path: Path) -> bool:
-    with path.open("rb") as file:
-        start = file.read(len(_OWN_START))
-        file.seek(max(0, file.seek(0, os.SEEK_END) - len(_OWN_END)))
-        return start in (_OWN_START, darknet_json.HEAD.encode() + _OWN_END) and file.read() == _OWN_END
-
-
 @contextmanager
 def json_writer(path: Path) -> Iterator[Callable[[int, str, Detections, tuple[int, int]], None]]:
     """Gives a function that adds an image. Ctrl-C keeps the images so far, unless they would replace a file."""
     separator, interruption = "", None
-    with atomic_path(path) as temporary, temporary.open("w", encoding="ascii", newline="") as file:
+    with atomic_path(path, "results file") as temporary, temporary.open("w", encoding="ascii", newline="") as file:
 
         def add(number: int, name: str, found: Detections, size: tuple[int, int]) -> None:
             nonlocal separator
@@ -181,7 +169,7 @@ def json_writer(path: Path) -> Iterator[Callable[[int, str, Detections, tuple[in
             if path.exists():
                 raise
             interruption = stop
-        file.write(_OWN_END.decode())
+        file.write(darknet_json.TAIL)
     if interruption:
         raise interruption
 
@@ -195,5 +183,6 @@ def save_labels(frame: Frame, guard: OutputGuard) -> None:
     rows = ((box.class_id, *darknet_json.relative(box, size)) for box in reversed(best.values()))
     text = "".join("{} {:.4f} {:.4f} {:.4f} {:.4f}\n".format(*row) for row in rows).encode()
     moved = re.sub(r"(?<=[/\\])(JPEGImages|images(?=[/\\](train|val)201[47][/\\]))(?=[/\\])", "labels", image)
-    path = guard.check(Path(moved).with_suffix(".txt"), lambda path: path.read_bytes() == text, "Move it")
-    write_whole(path, text)
+    path = Path(moved).with_suffix(".txt")
+    if not (guard.check_place(path) and path.read_bytes() == text):
+        write_whole(guard.check(path, "label file", "Move it"), text, "label file")

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from darkparse.cli import main
-from darkparse.cli.darknet_commands import as_our_command, flags_last
+from darkparse.cli.darknet_commands import as_our_command
 from darkparse.cli.darknet_output import json_writer
 from darkparse.detection.results import Detections
 from tests import spots
@@ -67,7 +67,7 @@ def test_test_prints_and_writes_what_darknet_does(cli, shared, voc):
     result = cli("detector", "test", *voc, *flags, input="dog.jpg\nhorses.jpg\n")
     printed = re.sub(r"Enter Image Path: ( Detection layer: 12 - type = 27 \n)?", "", result.stdout)
     assert differences(without_times(printed), without_times(recorded(shared, "test.txt"))).max() <= 1
-    assert differences(Path("result.json").read_text(), recorded(shared, "result.json") + "\n").max() < 0.005
+    assert differences(Path("result.json").read_text(), recorded(shared, "result.json")).max() < 0.005
     assert cv2.imread("predictions.jpg").shape == cv2.imread("horses.jpg").shape
 
 
@@ -236,7 +236,7 @@ def test_darknets_other_commands_become_ours_and_no_flag_is_lost(here, capsys, t
     said = capsys.readouterr().err
     assert said.endswith(f"Running: darkparse {ours}\n")
     assert re.findall("are ignored: (.*)", said) == [ignored] * bool(ignored)
-    main.get_command(None, name).make_context(name, words)  # raises unless our command takes them
+    main.get_command(None, name).make_context(name, words, **main.context_settings)  # raises unless it takes them
 
 
 @pytest.mark.parametrize(
@@ -260,7 +260,7 @@ def test_our_own_command_lines_are_left_alone(words):
 
 
 def test_flags_may_stand_before_the_command(cli, tiny):
-    for words in (flags_last(["-nogpu", "-thresh", ".4", *TEST]), ["detector", "-thresh", ".4", *TEST[1:]]):
+    for words in (["-nogpu", "-thresh", ".4", *TEST], ["detector", "-thresh", ".4", *TEST[1:]]):
         assert cli(*words, "a.png").stdout.endswith("seconds.\ncat: 60%\ncat: 60%\n")
 
 

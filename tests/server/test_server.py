@@ -166,7 +166,7 @@ def test_codeproject_ais_status_paths(port, path):
     ("request_", "status", "message"),
     [
         (lambda port: ask(port, "/detect", b""), 400, "empty"),
-        (lambda port: ask(port, "/detect", JPEG[:-900]), 400, "cut short"),
+        (lambda port: ask(port, "/detect", JPEG[:-900]), 400, "damaged"),
         (lambda port: ask(port, "/detect", b"not an image"), 400, "image"),
         (lambda port: ask(port, "/detect", bytes(5_000_000)), 413, "100,000 bytes"),
         (lambda port: ask(port, "/detect", iter([bytes(60_000)] * 2)), 413, "100,000 bytes"),
