@@ -54,10 +54,10 @@ def read_data(path: StrPath) -> Section:
 
 def names_file_of(data: Section) -> Path:
     key = "names" if "names" in data.entries else "labels"
-    if not (mention := data.get(key, str)):
+    if not (reference := data.get(key, str)):
         raise data.error("there is no names= line. Add one, or give the names file itself.")
-    if not (path := find_mentioned(mention, Path(data.source))):
-        raise data.error(f"the names file {mention} is missing. Correct the path, or put it beside this file.", key)
+    if not (path := find_mentioned(reference, Path(data.source))):
+        raise data.error(f"the names file {reference} is missing. Correct the path, or put it beside this file.", key)
     return path
 
 

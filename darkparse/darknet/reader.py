@@ -65,10 +65,10 @@ def parse_network(text: str, source: str, tree: Tree | None = None) -> Network:
 
 
 def tree_files(cfg: Path) -> list[Path]:
-    """The class trees that a cfg mentions, as far as they exist."""
+    """The class trees that a cfg refers to, as far as they exist."""
     sections, _ = parse(read_text(cfg, MAX_CFG_BYTES, CfgError, "replace"), str(cfg))
-    mentions = (section.get("tree", str) for section in sections)
-    return [path for mention in mentions if mention and (path := find_mentioned(mention, cfg))]
+    references = (section.get("tree", str) for section in sections)
+    return [path for reference in references if reference and (path := find_mentioned(reference, cfg))]
 
 
 def _kinds(sections: list[Section], source: str) -> list[type[Layer]]:
@@ -131,8 +131,8 @@ def _build(text: str, sections: list[Section], kinds: list[type[Layer]], *, as_d
 
 
 def _compare_with_darknet(meant: Network, sections: list[Section], kinds: list[type[Layer]]) -> None:
-    spellings = {f"[{name}]" for name in (*Net.names, *(name for kind in LAYERS for name in kind.names))}
-    if any(section.header not in spellings for section in sections):
+    headers = {f"[{name}]" for name in (*Net.names, *(name for kind in LAYERS for name in kind.names))}
+    if any(section.header not in headers for section in sections):
         return
     try:
         literal = _build(meant.text, sections, kinds, as_darknet=True)
@@ -216,9 +216,9 @@ def _tree_users(network: Network) -> list[tuple[str, PlacedLayer]]:
 def _read_tree(network: Network, cfg: Path) -> Tree | None:
     if not (users := _tree_users(network)):
         return None
-    mention, placed = users[0]
-    if not (path := find_mentioned(mention, cfg)):
-        raise placed.section.error(f"the tree file {shorten(mention)} is missing. Put it beside the cfg.", "tree")
+    reference, placed = users[0]
+    if not (path := find_mentioned(reference, cfg)):
+        raise placed.section.error(f"the tree file {shorten(reference)} is missing. Put it beside the cfg.", "tree")
     tree = Tree.parse(read_text(path, MAX_TREE_BYTES, CfgError), str(path))
     _check_tree(network, tree)
     return tree
@@ -226,9 +226,9 @@ def _read_tree(network: Network, cfg: Path) -> Tree | None:
 
 def _check_tree(network: Network, tree: Tree | None) -> None:
     users, nodes = _tree_users(network), len(tree.parents) if tree else 0
-    for mention, placed in users:
+    for reference, placed in users:
         classes = placed.layer.classes if isinstance(placed.layer, Region) else placed.shape.size
-        if mention != users[0][0]:
+        if reference != users[0][0]:
             raise placed.section.error("a network can have one tree only. Name the same file everywhere.", "tree")
         if nodes != classes:
             raise placed.section.error(f"the tree has {nodes:,} nodes, but there are {classes:,} classes.", "tree")
