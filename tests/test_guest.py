@@ -8,7 +8,7 @@ from tests import spots
 
 SCRIPT = """
 import json, locale, logging, os, random, signal, sys, threading, warnings
-import cv2, numpy, PIL.Image, PIL.ImageFile
+import cv2, av, numpy, PIL.Image, PIL.ImageFile  # from 19, importing PyAV adds a finder of its own
 
 def state():
     return {
