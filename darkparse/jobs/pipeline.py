@@ -32,7 +32,7 @@ from darkparse.sources.frames import (
     raw_frames_of,
 )
 from darkparse.sources.raw_frame import RawFrame
-from darkparse.tracking.tracker import Tracker
+from darkparse.tracking.tracker import FrameTracker
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -55,7 +55,7 @@ class Pipeline(Generic[_Out]):
     criteria: Criteria | None
     top: int
     finish: Callable[[Frame], _Out]
-    tracker: Tracker | None = None
+    tracker: FrameTracker | None = None
 
     def run(self, source: Source, every: int = 1) -> Generator[_Out | SourceError, None, None]:
         """What `finish` makes of each frame, or the reason why a file could not be read."""
@@ -169,7 +169,8 @@ def stream_frames(
 ) -> Generator[Frame, None, None]:
     """What `Model.stream` gives. Its arguments are checked at once, and the source at the first frame."""
     require_at_least(1, every=every)
-    results = Pipeline(model, criteria, top, _as_it_is, Tracker(criteria, every) if track else None).run(source, every)
+    tracker = FrameTracker(criteria, every) if track else None
+    results = Pipeline(model, criteria, top, _as_it_is, tracker).run(source, every)
 
     def frames() -> Generator[Frame, None, None]:
         with closing(results):

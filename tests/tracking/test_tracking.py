@@ -3,7 +3,7 @@ import io
 import shutil
 import subprocess
 import sys
-from importlib.util import find_spec
+from collections import Counter
 
 import cv2
 import numpy as np
@@ -12,21 +12,22 @@ import pytest
 import darkparse
 from darkparse.detection.criteria import Criteria
 from darkparse.sources.listing import Input
-from darkparse.tracking.tracker import Tracker
+from darkparse.tracking.counting import ObjectCounter
+from darkparse.tracking.matching import Tracker
+from darkparse.tracking.tracker import FrameTracker
 from tests import spots
 from tests.sources.test_live import camera
-
-pytestmark = [pytest.mark.slow, pytest.mark.skipif(not find_spec("trackers"), reason="needs the track extra")]
+from tools.conformance import ROOT
 
 
 def followed(frames, fps=10, every=1, times=None):
     """The ids in each frame. A box is its left edge, its score and its class, whose thresholds are 0.25 and 0.8."""
-    tracker, origin = Tracker(Criteria((0.25, 0.8), 0.45, 0.5, True), every), Input("clip.mp4", "video")
+    tracker, origin = FrameTracker(Criteria((0.25, 0.8), 0.45, 0.5, True), every), Input("clip.mp4", "video")
     ids = []
     for index, rows in enumerate(frames):
         left, scores, classes = np.array(rows, np.float32).reshape(-1, 3).T
         found = darkparse.Detections(left[:, None] * [1, 0, 1, 0] + [0, 0, 100, 100], scores, classes.astype(int), "ab")
-        time = times[index] if times else index / fps
+        time = times[index] if times else index * every / fps
         frame = darkparse.Frame(origin, index * every, time, fps, 999, 100, None, found, live=bool(times))
         ids.append([box.track_id for box in tracker.follow(frame).detections])
     return ids
@@ -53,8 +54,8 @@ def test_a_live_source_is_tracked_by_its_clock():
     assert followed(SEEN * 2, times=[0, 0, 0.1, 5, 5.1, 5.2])[2:] == [[1], [None], [None], [2]]
 
 
-def test_each_class_has_its_own_tracks_and_threshold():
-    assert followed([*SEEN, *[[(0, 0.9, 1), (500, 0.7, 1)]] * 3])[2:] == [[1], [None], [None], [2]]
+def test_each_class_has_its_own_threshold_and_a_track_may_change_class():
+    assert followed([*SEEN, *[[(0, 0.9, 1), (500, 0.7, 1)]] * 3])[2:] == [[1]] * 4
 
 
 def test_an_unsure_double_does_not_take_the_track():
@@ -123,6 +124,7 @@ def test_a_resumed_job_has_the_ids_and_counts_of_a_whole_one(cfg, here):
         darkparse.Job(spots.write_image(here / "a.png"), **options | {"results": "new.jsonl"}).run(model)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("log", ["gate.jsonl", "gate.csv"])
 def test_a_restarted_camera_job_appends_with_new_numbers_and_ids(cfg, here, monkeypatch, log):
     monkeypatch.setenv("no_proxy", "*")
@@ -147,6 +149,7 @@ def test_a_restarted_camera_job_appends_with_new_numbers_and_ids(cfg, here, monk
     assert job.summary.counts.total == {"red": {"objects": 2}}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("xvfb-run"), reason="needs xvfb-run")
 def test_a_script_can_show_tracked_frames(cfg, here):
     """On Linux, OpenCV's first window hangs if PyAV has brought its own X libraries before."""
@@ -160,16 +163,51 @@ def test_a_script_can_show_tracked_frames(cfg, here):
     assert subprocess.check_output(words, text=True).split() == ["7", "1"]
 
 
-def test_without_the_extra(cli, cfg, here, monkeypatch):
-    monkeypatch.setitem(sys.modules, "trackers", None)
-    monkeypatch.delitem(sys.modules, "darkparse.tracking.byte_track", raising=False)
-    result = cli("detect", "-m", cfg, write_walk(here / "a.mp4"), "--track", "--results", "r.jsonl")
-    assert result.exit_code == 1 and "darkparse[track]" in result.stderr and not list(here.glob("r.*"))
+def test_tracking_needs_no_other_tracker(cli, cfg, here, monkeypatch):
+    for name in ("trackers", "supervision"):
+        monkeypatch.setitem(sys.modules, name, None)
+    assert ids_in(cli("detect", "-m", cfg, write_walk(here / "a.mp4"), "--track", "--format", "jsonl").stdout)[-1] == 1
 
 
-@pytest.mark.parametrize("name", ["yolo-fastest-1.1", "yolo-fastest-1.1-xl"])
-def test_six_people_walk_through_the_reference_video(shared, name):
+def crossings(model, video, line, **options):
+    total = darkparse.Job(video, lines=[line], **options).run(model).counts.total
+    return {column: count for column, count in sum(total.values(), Counter()).items() if column != "objects"}
+
+
+@pytest.fixture(params=["yolo-fastest-1.1", "yolo-fastest-1.1-xl"])
+def fastest(shared, request):
+    return darkparse.load(shared / f"data/models/{request.param}/{request.param}.cfg")
+
+
+@pytest.mark.slow
+def test_six_people_walk_through_the_reference_video(shared, fastest):
     """Each comes in at the bottom, stops at the table, and leaves on the right."""
-    job = darkparse.Job(next(shared.glob("data/video/*.mp4")), lines=["600,0,600,432"])
-    counts = job.run(darkparse.load(shared / f"data/models/{name}/{name}.cfg")).counts
-    assert counts.total["person"] == {"objects": 6, "right": 6}
+    video = next(shared.glob("data/video/*.mp4"))
+    counts = [crossings(fastest, video, "600,0,600,432", classes="person", every=every) for every in (1, 7, 8)]
+    assert counts == [{"right": 6}] * 3
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("every", [1, 3])
+def test_eight_vehicles_drive_down_the_road_also_in_a_mirror(shared, fastest, every):
+    video, classes = shared / "data/traffic/road.mp4", ["car", "truck", "bus"]
+    assert crossings(fastest, video, "0,200,640,200", classes=classes, every=every) == {"down": 8}
+    tracker, counter = Tracker(24 / every), ObjectCounter(["0,200,640,200"])
+    for frame in fastest.stream((image[:, ::-1] for image in spots.read_video(video)[0][::every]), classes=classes):
+        counter.update(tracker.update(frame.detections))
+    counter.finish()
+    assert [sum(numbers[way] for numbers in counter.counts.values()) for way in ("up", "down")] == [0, 8]
+
+
+@pytest.mark.slow
+def test_three_codes_that_move_by_their_own_width_in_a_frame(here):
+    code = cv2.resize(cv2.imread(str(ROOT / "weights/codes.jpg"))[262:462, 666:883], (150, 150))
+    video = cv2.VideoWriter(str(here / "fast.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 25, (1280, 960))
+    for top in (100, 400, 700):
+        for step in range(11):
+            image = np.full((960, 1280, 3), code[0, 0])
+            if step < 8:
+                image[top : top + 150, 150 * step : 150 * (step + 1)] = code
+            video.write(image)
+    video.release()
+    assert crossings(darkparse.load("codes"), "fast.avi", "640,0,640,960") == {"right": 3}
