@@ -11,7 +11,7 @@ import mmap
 import random
 import sys
 import tempfile
-from dataclasses import replace
+from dataclasses import fields, replace
 from math import prod
 from pathlib import Path
 from unittest.mock import patch
@@ -20,7 +20,9 @@ import numpy as np
 
 from darkparse.compiler import codegen
 from darkparse.compiler.kernels import choice, memory
+from darkparse.compiler.kernels.direct import Direct
 from darkparse.compiler.kernels.winograd.algorithms import LARGEST_TILE
+from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.target import this_cpu
 from darkparse.darknet.weights import read_weights
 from darkparse.export.precision import int8
@@ -29,8 +31,10 @@ from darkparse.graph.body import build_graph
 from darkparse.runtime import machine_code
 from darkparse.runtime.program import FusedSession, Program, planned
 from darkparse.runtime.session import Session
-from tools.random_nets import SMOOTH, assert_close, random_network, run_seeds
+from tools.random_nets import SMOOTH, TOLERANCE, assert_close, random_network, run_seeds
 
+PRECISIONS = "fp32", "int16", "int8"
+INT16_TOLERANCE = 1e-2  # of a layer's largest value. Winograd magnifies the rounding of noise most of all
 PIECEWISE_LINEAR = ["leaky", "relu", "relu6", "hardtan"]
 
 
@@ -64,8 +68,8 @@ def give_each_its_own(schedule, images):
 def any_winograd(pick):
     """A stand-in for the choice of the quickest, which maps as small as these would rarely be."""
 
-    def candidates(direct, pooling):
-        kernel = next(real(direct, pooling))
+    def candidates(direct, pooling, kind=Winograd):
+        kernel = next(real(direct, pooling, kind))
         tiles = [
             range(pooling, min(one.window.outputs, LARGEST_TILE) + 1, pooling)
             for one in (kernel.along_y, kernel.along_x)
@@ -81,12 +85,22 @@ def any_winograd(pick):
     return candidates
 
 
+def slowest(direct, pooling):
+    """A stand-in for the quickest kernel in floats, which every one in int16 beats."""
+    return Slow(**{field.name: getattr(direct, field.name) for field in fields(direct)})
+
+
+class Slow(Direct):
+    def cycles(self):
+        return 1e6 * super().cycles()
+
+
 def fused_and_plain(graph, seed, lanes, precision="fp32"):
     """Both ways' outputs for a random batch, and the plan. Wider vectors than this CPU has are split up by LLVM."""
     pick = random.Random(seed).choice
     target = replace(this_cpu(pick([1, 2, 3])), lanes=lanes, registers=16 if lanes == 8 else pick([16, 32]))
     if target.has("avx512vnni") and pick([True, False]):  # as a CPU without VNNI multiplies integers
-        target = replace(target, features=target.features.replace(",+avx512vnni", ""))
+        target = replace(target, features=target.features.replace(",+avx512vnni,+fast-dpwssd", ""))
     if precision != "fp32":  # LLVM cannot split up the instructions for integers
         target = replace(target, lanes=min(lanes, this_cpu(1).lanes))
     allocate = fenced(pick([True, True, False]))
@@ -98,6 +112,8 @@ def fused_and_plain(graph, seed, lanes, precision="fp32"):
         patch.object(machine_code, "cached_code", lambda _, make: make()),
         patch.object(choice, "candidates", any_winograd(pick)),
         patch.object(choice, "_LEAST_GAIN", pick([0, 0, 0, 100])),
+        patch("darkparse.compiler.kernels.winograd.int16._MOST_STORED_PAIRS", pick([0, 2**20])),
+        patch.object(choice, "_in_floats", choice._in_floats if precision != "int16" else slowest),
         patch("darkparse.compiler.target._CYCLES_PER_ITEM", pick([100, 30_000])),
     ):
         plan = planned(graph, target, precision)
@@ -135,9 +151,11 @@ def check(seed, precision="fp32"):
     graph = in_int8(graph, seed) if precision == "int8" else graph
     found, expected, plan = fused_and_plain(graph, seed, (4, 8, 16)[seed % 3], precision)
     for ours, theirs in zip(found, expected, strict=True):
-        assert_close(ours, theirs, f"seed {seed}\n{text}")
+        assert_close(
+            ours, theirs, f"seed {seed} in {precision}\n{text}", INT16_TOLERANCE if precision == "int16" else TOLERANCE
+        )
     return plan.kernels
 
 
 if __name__ == "__main__":
-    run_seeds(lambda seed: [check(seed, precision) for precision in ("fp32", "int8")], __doc__)
+    run_seeds(lambda seed: [check(seed, precision) for precision in PRECISIONS], __doc__)

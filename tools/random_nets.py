@@ -94,8 +94,8 @@ def random_weights(network, seed=0):
     return struct.pack("<iiiq", 0, 2, 0, 0) + b"".join(array.astype("<f4").tobytes() for array in arrays)
 
 
-def assert_close(ours, theirs, place):
-    bound = TOLERANCE * max(np.abs(theirs).max(), 0.5)
+def assert_close(ours, theirs, place, tolerance=TOLERANCE):
+    bound = tolerance * max(np.abs(theirs).max(), 0.5)
     np.testing.assert_allclose(ours, theirs, rtol=0, atol=bound, equal_nan=False, err_msg=place, strict=True)
 
 

@@ -36,6 +36,16 @@ class Target:
         """What may count on staying in a core's own cache, which is larger on the CPUs that have AVX-512."""
         return 160 << 10 if self.lanes == 16 else 96 << 10
 
+    @property
+    def int8_gain(self) -> float:
+        """How many times as fast as floats it multiplies these integers, or 0 where that gains nothing."""
+        return 4 if self.has("avx512vnni") or self.has("dotprod") else 2 if self.int16_gain else 0
+
+    @property
+    def int16_gain(self) -> float:
+        """Without VNNI each product needs an addition too. Arm's are no quicker than floats."""
+        return 2 if self.has("avx512vnni") else 1.6 if self.is_x86 and self.lanes > 4 else 0
+
     def has(self, feature: str) -> bool:
         return f"+{feature}" in self.features.split(",")
 
@@ -70,7 +80,7 @@ LEVELS = {
         "sse2": Level("", 4, 16),
         "avx2": Level("+avx2,+fma", 8, 16, ("AVX2", "FMA3")),
         "avx512": Level(_AVX512, 16, 32, ("AVX512_SKX",)),
-        "avx512vnni": Level(f"{_AVX512},+avx512vnni", 16, 32, ("AVX512_SKX", "AVX512VNNI")),
+        "avx512vnni": Level(f"{_AVX512},+avx512vnni,+fast-dpwssd", 16, 32, ("AVX512_SKX", "AVX512VNNI")),
     },
     "arm64": {"neon": Level(_NEON, 4, 32), "dotprod": Level(f"{_NEON},+dotprod", 4, 32, ("ASIMDDP",))},
 }

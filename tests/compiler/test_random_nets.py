@@ -1,9 +1,9 @@
 import pytest
 
-from tools.fuzz_kernels import check
+from tools.fuzz_kernels import PRECISIONS, check
 
 
-@pytest.mark.parametrize("precision", ["fp32", "int8"])
+@pytest.mark.parametrize("precision", PRECISIONS)
 @pytest.mark.parametrize("seed", range(45))
 def test_a_random_net_gives_the_plain_graphs_answers_within_its_buffers(seed, precision):
     check(seed, precision)
@@ -14,15 +14,17 @@ def test_random_nets_reach_every_kernel():
     reached = {
         type(kernel).__name__
         for seed in range(45, 600)
-        for precision in ("fp32", "int8")
+        for precision in PRECISIONS
         for kernel in check(seed, precision)
     }
-    assert reached == {
+    assert reached - {"Slow"} == {
         "Chain",
         "Depthwise",
         "Direct",
         "Elementwise",
         "Int8Direct",
+        "Int16Direct",
+        "Int16Winograd",
         "Join",
         "MaxPool",
         "Mean",

@@ -1,6 +1,6 @@
 """A depthwise convolution with the 1x1 convolutions around it, a band of rows at a time.
 
-The wide maps in between then never leave the core's cache, and threads wait for one another once, not three times.
+The wide tensors in between then never leave the core's cache, and threads wait for one another once, not three times.
 """
 
 from dataclasses import dataclass
@@ -21,7 +21,7 @@ Link = Direct | Depthwise
 
 _BAND_FLOATS, _FEWEST_ROWS = 40 << 10, 4
 _WAITING_CYCLES = 12_000  # at the end of a phase, on all cores together
-_SPILLING_CYCLES = 12  # for each cache line of a map too large for the cache
+_SPILLING_CYCLES = 12  # for each cache line of a tensor too large for the cache
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Chain(Kernel):
         return heights[::-1]
 
     def is_worthwhile(self) -> bool:
-        """Each band must also hold a whole block of every link, and reach a row of every map."""
+        """Each band must also hold a whole microtile of every link, and reach a row of every tensor."""
         for link in self.links:
             is_inside = (
                 link.along_y.dilation == 1 and link.along_y.position(link.along_y.outputs - 1, 0) < link.along_y.length
@@ -82,7 +82,9 @@ class Chain(Kernel):
         return [round_up(int(height) * link.shape[1] * link.pixel_stride, LINE) for link, height in pairs]
 
     def workspace_floats(self, images: int) -> int:
-        return sum(self._band_floats())
+        pairs = zip(self.links, self._heights(ceil(self.shape[0] / self.bands)), strict=True)
+        own = (link.run_floats(int(height) * link.shape[1]) for link, height in pairs if isinstance(link, Direct))
+        return sum(self._band_floats()) + max(own)
 
     def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
         """Each link's first, then each link's second, and so on."""
@@ -98,14 +100,14 @@ class Chain(Kernel):
                 first = link.along_y.position(first, 0).max(0)
                 last = (link.along_y.position(last - 1, link.along_y.size - 1) + 1).min(link.along_y.length)
                 spans.insert(0, (first, last))
-            before = band = task.workspace
+            before, band, rest = task.workspace, task.workspace, task.workspace + sum(self._band_floats())
             for number, (link, wiring, (first, last), floats) in enumerate(
                 zip(self.links, self.wiring, spans, [*self._band_floats(), 0], strict=True)
             ):
                 # Where the whole tensor would start, if the band were part of it.
                 output = band.to(link.type) + first * (-link.shape[1] * link.pixel_stride) if floats else task.output()
                 inputs = [before if source is None else task.input(source) for source in wiring]
-                link.write_rows(task.for_part(number, len(self.links), output, inputs), first, last)
+                link.write_rows(task.for_part(number, len(self.links), output, inputs, rest), first, last)
                 before, band = output, band + floats
 
         return [Phase(self.bands, write)]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,6 +21,23 @@ _VECTORS_ACROSS = {16: (2, 3, 5, 1), 32: (4, 3, 5, 7, 2, 1)}  # by registers, be
 _MOST_ROWS = 10  # each may need a register for its address
 _CACHED_FLOATS = 48 << 10  # of input, which stay in the second cache while every panel passes over them
 _FEWEST_PIXELS = 36  # for each pass over the weights, so that fetching them keeps up
+
+
+class Run(NamedTuple):
+    """The microtiles from `first` to `last` of the pixels from `origin` to `end`. The last overlaps the one before.
+
+    What comes next is fetched meanwhile, evenly over `paced_over` microtiles. With 0, nothing is.
+    """
+
+    first: Number
+    last: Number
+    origin: Number
+    end: Number
+    paced_over: int = 0
+
+
+Stream = tuple[Pointer, int]
+"""An address to prefetch from, and how many numbers to fetch with each channel."""
 
 
 @dataclass(frozen=True)
@@ -118,117 +135,130 @@ class Direct(Kernel):
         read = np.concatenate([read[:whole], read[-rows:]]) if whole < self.pixels else read
         return read.reshape(-1, rows, self.taps).swapaxes(1, 2)
 
-    def phases(self) -> list[Phase]:
-        blocks, panels, chunks = (
-            ceil(self.pixels / self.microtile.rows),
-            self.pixel_stride // self.microtile.panel,
-            self._chunks(),
-        )
-        items_per_chunk = min(panels, max(1, self.items(blocks * panels) // chunks))
+    @property
+    def microtiles(self) -> int:
+        return ceil(self.pixels / self.microtile.rows)
 
-        def write(task: Task) -> None:
-            first, last = share(task.item // items_per_chunk, chunks, blocks)
-            with task.code.loop(*share(task.item % items_per_chunk, items_per_chunk, panels)) as panel:
-                self._write_panel(task, panel, first, last, 0, self.pixels, max(1, blocks // chunks))
-
-        return [Phase(chunks * items_per_chunk, write)]
-
-    def write_rows(self, task: Task, top: Int, bottom: Int) -> None:
-        """For a pointwise layer whose maps are in the cache. The rows must hold a whole block."""
-        start, end, rows = top * self.shape[1], bottom * self.shape[1], self.microtile.rows
-        with task.code.loop(0, self.pixel_stride // self.microtile.panel) as panel:
-            self._write_panel(task, panel, 0, (end - start + (rows - 1)) // rows, start, end, 0)
-
-    def _chunks(self) -> int:
-        """Into how many runs the pixels are cut. Each goes through all panels while its input stays in the cache.
-
-        A thread that keeps to its own pixels finds them in its cache, but fetches all the weights.
-        """
-        blocks, threads, weights = ceil(self.pixels / self.microtile.rows), self.target.threads, self.weight_floats
-        if weights > _CACHED_FLOATS // 2 and self.pixels < threads * _FEWEST_PIXELS:
-            return max(1, self.pixels // _FEWEST_PIXELS // 2)
-        inputs = self.along_y.length * self.along_x.length * sum(view.channels for view in self.sources)
-        inputs = inputs * self.operand_type.bytes // 4
-        for_the_cache = (
-            inputs // (_CACHED_FLOATS * (1 + (weights > _CACHED_FLOATS))) * (self.pixel_stride > self.microtile.panel)
-        )
-        for_balance = min(self.items(blocks), round_up(self.pixels // (3 * _FEWEST_PIXELS) + 1, threads))
-        return min(blocks, max(for_balance, round_up(for_the_cache, threads)))
+    @property
+    def panels(self) -> int:
+        return self.pixel_stride // self.microtile.panel
 
     @property
     def weight_floats(self) -> int:
         return self.taps * sum(self.depths) * self.pixel_stride * self.operand_type.bytes // 4
 
-    def _write_panel(
-        self, task: Task, panel: Int, first: Number, last: Number, origin: Number, end: Number, fewest_blocks: int
-    ) -> None:
-        """The blocks from `first` to `last` of the pixels from `origin` to `end`.
+    @property
+    def cached_floats(self) -> int:
+        """The input that has to stay in the cache while the panels pass over it."""
+        inputs = self.along_y.length * self.along_x.length * sum(view.channels for view in self.sources)
+        return inputs * self.operand_type.bytes // 4 if self.panels > 1 else 0
 
-        What comes next is fetched meanwhile, evenly over `fewest_blocks`. With 0, nothing is.
+    @cached_property
+    def runs(self) -> int:
+        """Into how many runs the pixels are cut. Each goes through all panels while its input stays in the cache.
+
+        A thread that keeps to its own pixels finds them in its cache, but fetches all the weights.
         """
-        code, microtile, depth = task.code, self.microtile, sum(self.depths)
-        packed, biases, pixels_read, padding = task.constants(4)
-        packed, padding = packed.to(self.operand_type), padding.to(self.operand_type)
-        weights, channel = packed + panel * (self.taps * depth * microtile.panel), panel * microtile.panel
-        starts = [view.start(task).to(self.operand_type) for view in self.sources]
-        if self.groups > 1:
-            starts[0] += channel // (self.filters // self.groups) * (self.sources[0].channels // self.groups)
+        threads, weights = self.target.threads, self.weight_floats
+        if weights > _CACHED_FLOATS // 2 and self.pixels < threads * _FEWEST_PIXELS:
+            return max(1, self.pixels // _FEWEST_PIXELS // 2)
+        for_the_cache = self.cached_floats // (_CACHED_FLOATS * (1 + (weights > _CACHED_FLOATS)))
+        items = self.target.items(
+            self.microtiles,
+            self.vectors * (self.taps * sum(self.depths) * self.operand_type.bytes / 8 + 2 + self.epilogue.cycles),
+        )
+        for_balance = min(items, round_up(self.pixels // (3 * _FEWEST_PIXELS) + 1, threads))
+        return min(self.microtiles, max(for_balance, round_up(for_the_cache, threads)))
+
+    def phases(self) -> list[Phase]:
+        items_per_run = min(self.panels, max(1, self.items(self.microtiles * self.panels) // self.runs))
+
+        def write(task: Task) -> None:
+            number = task.item // items_per_run
+            run = Run(*share(number, self.runs, self.microtiles), 0, self.pixels, max(1, self.microtiles // self.runs))
+            if self.workspace_floats(1):
+                with task.code.when(~task.workspace.word().equals(number + 1)):
+                    task.workspace.set_word(0, number + 1)
+                    self.prepare(task, run)
+            with task.code.loop(*share(task.item % items_per_run, items_per_run, self.panels)) as panel:
+                self._write_panel(task, run, panel)
+
+        return [Phase(self.runs * items_per_run, write)]
+
+    def write_rows(self, task: Task, top: Int, bottom: Int) -> None:
+        """For a pointwise layer whose tensors are in the cache. The rows must hold a whole microtile."""
+        start, end, rows = top * self.shape[1], bottom * self.shape[1], self.microtile.rows
+        self.prepare(task, run := Run(0, (end - start + (rows - 1)) // rows, start, end))
+        with task.code.loop(0, self.panels) as panel:
+            self._write_panel(task, run, panel)
+
+    def run_floats(self, pixels: int) -> int:
+        """The workspace that `prepare` needs for a run of so many pixels."""
+        return 0
+
+    def prepare(self, task: Task, run: Run) -> None:
+        """What is done once for a run, before the panels."""
+
+    def _first_pixel(self, run: Run, number: Int) -> Int:
+        return (number * self.microtile.rows + run.origin).min(run.end - self.microtile.rows)
+
+    def _write_panel(self, task: Task, run: Run, panel: Int) -> None:
+        code, tile, channel = task.code, self.microtile, panel * self.microtile.panel
+        weights = task.constants(1)[0].to(self.operand_type) + channel * (self.taps * sum(self.depths))
         output, finish = self.output_of(task) + channel, self.epilogue.bind(task)
-        # The next panel's weights are fetched at an even pace over this panel's blocks.
-        fetched = ceil(microtile.panel / fewest_blocks) if fewest_blocks and self.weight_floats > 8 << 10 else 0
-
-        with code.loop(first, last) as number:
-            pixel = (number * microtile.rows + origin).min(
-                end - microtile.rows
-            )  # the last block overlaps the one before
-
-            def inputs_of(view: View, start: Pointer, tap: Int) -> list[Pointer]:
-                if self.is_pointwise:
-                    first_row = start + pixel * view.pixel_stride
-                    return [first_row + row * view.pixel_stride for row in range(microtile.rows)]
-                listed = pixels_read + (number * self.taps + tap) * microtile.rows
-                places = [listed.int32(row) for row in range(microtile.rows)]
-                return [(place < 0).select_pointer(padding, start + place * view.pixel_stride) for place in places]
-
-            def add_tap(tap: Int, sums: list[Vector]) -> list[Vector]:
-                done = tap * depth
-                for view, start, count in zip(self.sources, starts, self.depths, strict=True):
-                    inputs, streams = inputs_of(view, start, tap), []
-                    if fetched:
-                        ahead = ((number - first) * fetched + microtile.panel) * (self.taps * depth) + done * fetched
-                        streams.append((weights + ahead, fetched))
-                    if fewest_blocks and self.is_pointwise:
-                        streams.append(
-                            (
-                                inputs[0] + microtile.rows * view.pixel_stride,
-                                ceil(microtile.rows * view.pixel_stride / count),
-                            )
-                        )
-                    sums = self._add_channels(task, sums, inputs, weights + done * microtile.panel, count, streams)
-                    done += count
-                return sums
+        with code.loop(run.first, run.last) as number:
 
             def store(total: Vector, row: Number, offset: int) -> None:
                 (destination + (row * self.pixel_stride + offset)).store(finish(total, pixel + row, channel + offset))
 
-            destination = output + pixel * self.pixel_stride
-            for row, line in product(
-                range(microtile.rows if fewest_blocks else 0), range(0, microtile.panel, 4 * LINE // self.type.bytes)
-            ):
+            pixel = self._first_pixel(run, number)
+            destination, lines = output + pixel * self.pixel_stride, range(0, tile.panel, 4 * LINE // self.type.bytes)
+            for row, line in product(range(tile.rows if run.paced_over else 0), lines):
                 (destination + (row * self.pixel_stride + line)).prefetch(for_writing=True)
-            sums = code.fold(0, self.taps, self.load_filters(biases + channel) * microtile.rows, add_tap)
-            microtile.finish(code, self.as_floats(task, sums, channel), self.epilogue, store)
+            tile.finish(code, self.sums(task, run, number, weights, channel), self.epilogue, store)
 
-    def _add_channels(
-        self,
-        task: Task,
-        sums: list[Vector],
-        inputs: list[Pointer],
-        weights: Pointer,
-        count: int,
-        streams: list[tuple[Pointer, int]],
+    def sums(self, task: Task, run: Run, number: Int, weights: Pointer, channel: Int) -> list[Vector]:
+        """One microtile's results for the panel of filters from `channel` on, before the epilogue."""
+        tile, starts = self.microtile, [view.start(task).to(self.operand_type) for view in self.sources]
+        if self.groups > 1:
+            starts[0] += channel // (self.filters // self.groups) * (self.sources[0].channels // self.groups)
+
+        def add_tap(tap: Int, sums: list[Vector]) -> list[Vector]:
+            done = tap * sum(self.depths)
+            for view, start, count in zip(self.sources, starts, self.depths, strict=True):
+                inputs = self.inputs_of(task, view, start, run, number, tap)
+                streams = self.next_weights(run, number, weights, done)
+                if run.paced_over and self.is_pointwise:
+                    streams.append((inputs[0] + (ahead := tile.rows * view.pixel_stride), ceil(ahead / count)))
+                sums = self.add_channels(task, sums, inputs, weights + done * tile.panel, count, streams)
+                done += count
+            return sums
+
+        first = self.load_filters(task.constants(2)[1] + channel) * tile.rows
+        return self.as_floats(task, task.code.fold(0, self.taps, first, add_tap), channel)
+
+    def inputs_of(self, task: Task, view: View, start: Pointer, run: Run, number: Int, tap: Int) -> list[Pointer]:
+        """The pixel that each of a microtile's rows reads for this tap."""
+        rows, (_, _, pixels_read, padding) = self.microtile.rows, task.constants(4)
+        if self.is_pointwise:
+            first = start + self._first_pixel(run, number) * view.pixel_stride
+            return [first + row * view.pixel_stride for row in range(rows)]
+        listed = pixels_read + (number * self.taps + tap) * rows
+        places = [listed.int32(row) for row in range(rows)]
+        return [(place > -1).select_pointer(start + place * view.pixel_stride, padding) for place in places]
+
+    def next_weights(self, run: Run, number: Int, weights: Pointer, done: Number) -> list[Stream]:
+        """The next panel's are fetched at an even pace over this panel's microtiles."""
+        if not run.paced_over or self.weight_floats <= 8 << 10:
+            return []
+        panel, pace = self.microtile.panel, ceil(self.microtile.panel / run.paced_over)
+        return [
+            (weights + (((number - run.first) * pace + panel) * (self.taps * sum(self.depths)) + done * pace), pace)
+        ]
+
+    def add_channels(
+        self, task: Task, sums: list[Vector], inputs: list[Pointer], weights: Pointer, count: int, streams: list[Stream]
     ) -> list[Vector]:
-        """Each of the `streams` is an address to fetch from, and the numbers to fetch with each channel."""
         microtile, each = self.microtile, self.channels_per_step
         unrolled, line = each * (2 - count // each % 2), 4 * LINE // self.operand_type.bytes
 

@@ -45,11 +45,13 @@ class Task:
         other.image = image
         return other
 
-    def for_part(self, number: int, parts: int, output: Pointer, inputs: Sequence[Pointer]) -> "Task":
+    def for_part(
+        self, number: int, parts: int, output: Pointer, inputs: Sequence[Pointer], workspace: Pointer
+    ) -> "Task":
         """For one of the kernels that make up another, whose constants are theirs in turn."""
         other = copy(self)
         other._replaced = {_OUTPUT: output} | dict(enumerate(inputs, _FIRST_INPUT))
-        other._first_constant, other._constant_step = number, parts
+        other._first_constant, other._constant_step, other.workspace = number, parts, workspace
         return other
 
     def input(self, number: int) -> Pointer:

@@ -7,11 +7,32 @@ by one weight of each filter, so a load serves several multiplications.
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from darkparse.compiler.ir import Function, Number, Pointer, Vector
+from darkparse.compiler.ir import I8, I16, Function, Number, Pointer, Vector
 from darkparse.compiler.kernels.epilogue import Epilogue
 from darkparse.compiler.target import Target
 
 _LONGEST_UNROLLED_EPILOGUE = 4  # cycles
+_BYTE_PAIRS = {128: "x86.ssse3.pmadd.ub.sw.128", 256: "x86.avx2.pmadd.ub.sw", 512: "x86.avx512.pmaddubs.w.512"}
+_WORD_PAIRS = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
+
+
+def dot_int8(inputs: Vector, weights: Vector, total: Vector) -> Vector:
+    """total + the products of each lane's four bytes."""
+    target, bits = total.code.module.target, total.lanes * 32
+    if not target.is_x86:
+        return total.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, inputs.bitcast(I8), weights.bitcast(I8))
+    if target.has("avx512vnni"):
+        return total.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, inputs, weights)
+    ones = total.code.vector(1, 2 * total.lanes, I16)
+    pairs = ones.intrinsic(_BYTE_PAIRS[bits], inputs.bitcast(I8), weights.bitcast(I8))
+    return total + total.intrinsic(_WORD_PAIRS[bits], pairs, ones)
+
+
+def dot_int16(inputs: Vector, weights: Vector, total: Vector) -> Vector:
+    """total + the products of each lane's two halves."""
+    if total.code.module.target.has("avx512vnni"):
+        return total.intrinsic(f"x86.avx512.vpdpwssd.{total.lanes * 32}", total, inputs, weights)
+    return total + total.intrinsic(_WORD_PAIRS[total.lanes * 32], inputs.bitcast(I16), weights.bitcast(I16))
 
 
 class MicroTile(NamedTuple):

@@ -10,33 +10,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from darkparse.compiler.ir import F32, I8, I16, I32, Int, NumberType, Pointer, Vector
+from darkparse.compiler.ir import F32, I8, I32, Int, NumberType, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.direct import Direct
 from darkparse.compiler.kernels.kernel import Task, zero_point
+from darkparse.compiler.kernels.microkernel import dot_int8
 from darkparse.compiler.target import Target, round_up
 
 LARGEST_WEIGHT = 63  # AVX2 adds each two products in 16 bits
 
-_BYTE_PAIRS = {128: "x86.ssse3.pmadd.ub.sw.128", 256: "x86.avx2.pmadd.ub.sw", 512: "x86.avx512.pmaddubs.w.512"}
-_WORD_PAIRS = {128: "x86.sse2.pmadd.wd", 256: "x86.avx2.pmadd.wd", 512: "x86.avx512.pmaddw.d.512"}
 
-
-def int8_gain(target: Target) -> int:
-    """How many times as fast as floats it multiplies. 0 where it cannot."""
-    return 4 if target.has("avx512vnni") or target.has("dotprod") else 2 if target.lanes > 4 and target.is_x86 else 0
-
-
-def dot_int8(inputs: Vector, weights: Vector, total: Vector) -> Vector:
-    """total + the products of each lane's four bytes."""
-    target, bits = total.code.module.target, total.lanes * 32
-    if not target.is_x86:
-        return total.intrinsic("aarch64.neon.sdot.v4i32.v16i8", total, inputs.bitcast(I8), weights.bitcast(I8))
-    if target.has("avx512vnni"):
-        return total.intrinsic(f"x86.avx512.vpdpbusd.{bits}", total, inputs, weights)
-    ones = total.code.vector(1, 2 * total.lanes, I16)
-    pairs = ones.intrinsic(_BYTE_PAIRS[bits], inputs.bitcast(I8), weights.bitcast(I8))
-    return total + total.intrinsic(_WORD_PAIRS[bits], pairs, ones)
+def int8_gain(target: Target) -> float:
+    return target.int8_gain
 
 
 @dataclass(frozen=True)
@@ -59,7 +44,7 @@ class Int8Direct(Direct):
         return [round_up(view.channels, 4) for view in self.sources]
 
     def multiplying_cycles(self) -> float:
-        return super().multiplying_cycles() / int8_gain(self.target)
+        return super().multiplying_cycles() / self.target.int8_gain
 
     def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
         (weights, bias, scales), panel = parameters, self.microtile.panel

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darkparse.compiler.ir import Vector
+from darkparse.compiler.ir import F32, Vector
 from darkparse.compiler.kernels.kernel import Window
 
 Matrix = NDArray[np.float64]
@@ -83,9 +83,12 @@ def _by_interpolation(tile: int, taps: int) -> Algorithm:
 def combination(factors: Sequence[float] | Matrix, values: Sequence[Vector]) -> Vector:
     terms = [(float(factor), value) for factor, value in zip(factors, values, strict=True) if factor]
     (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if first == 1 else total * first
+    total = total if first == 1 else total.scaled(first)
     for factor, value in rest:
-        total = total + value if factor == 1 else total - value if factor == -1 else value.fma(factor, total)
+        if abs(factor) == 1:
+            total = total + value if factor == 1 else total - value
+        else:
+            total = value.fma(factor, total) if value.type == F32 else total + value.scaled(factor)
     return total
 
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from darkparse.compiler.ir import Int, Number, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.kernel import Floats, Phase, Task, share
+from darkparse.compiler.kernels.winograd.algorithms import Matrix
 from darkparse.compiler.kernels.winograd.grouping import GroupedTiles
 from darkparse.compiler.kernels.winograd.products import Products, Strides, WeightsOfRow, weight_plane
 from darkparse.compiler.kernels.winograd.tiles import Tile
@@ -25,8 +26,7 @@ class Winograd(GroupedTiles):
         return [packed, memory.in_panels(bias, self.microtile.panel), memory.placed(self.order()), padding]
 
     def phases(self) -> list[Phase]:
-        panels = self.pixel_stride // self.microtile.panel
-        items_per_group = panels if self.by_filters else 1
+        items_per_group = self.panels if self.by_filters else 1
 
         def write(task: Task) -> None:
             code, group, images = task.code, task.item // items_per_group, task.images if self.whole_batch else 1
@@ -34,12 +34,22 @@ class Winograd(GroupedTiles):
             with code.when(~task.workspace.word().equals(wanted)), code.loop(0, images) as image:
                 task.workspace.set_word(0, wanted)
                 self._gather(task.for_image(image), group, image)
-            with code.loop(*share(task.item % items_per_group, items_per_group, panels)) as panel:
+            with code.loop(*share(task.item % items_per_group, items_per_group, self.panels)) as panel:
                 self._multiply(task, group, panel, images)
                 with code.loop(0, images) as image:
                     self._scatter(task.for_image(image), group, panel, image)
 
         return [Phase(self.groups * items_per_group, write, self.whole_batch)]
+
+    def weight_transforms(self) -> tuple[Matrix, Matrix]:
+        return self.along_y.full.weights, self.along_x.full.weights
+
+    def scale_of_point(self, row: int, column: int) -> int:
+        """Its place among a tile's scales."""
+        return 0
+
+    def per_filter_scales(self, task: Task) -> Pointer | None:
+        return None
 
     def _inputs_and_sums(self, task: Task, image: Number) -> tuple[Pointer, Pointer]:
         inputs = task.workspace + (self.parts_of_workspace[-1] + image * self.image_floats)
@@ -67,7 +77,7 @@ class Winograd(GroupedTiles):
     def _scatter(self, task: Task, group: Int, panel: Int, image: Number) -> None:
         code, microtile, width = task.code, self.microtile, self.shape[1]
         output, finish, biases = self.output_of(task), self.epilogue.bind(task), task.constants(2)[1]
-        sums = self._inputs_and_sums(task, image)[1]
+        sums, scales = self._inputs_and_sums(task, image)[1], self.per_filter_scales(task)
         first, last = self._tiles_of(group)
         with code.loop(first, last) as number:
             tile = self._tile(task, number)
@@ -76,69 +86,81 @@ class Winograd(GroupedTiles):
             with code.loop(0, microtile.panel, microtile.lanes) as offset:
                 channel = panel * microtile.panel + offset
                 bias = (biases + channel).load(microtile.lanes)
+                scale = None if scales is None else (scales + channel).load(microtile.lanes)
 
                 def store(total: Vector, row: Int, column: Number) -> None:
                     pixel = corner + row * width
                     destination = output + (pixel * self.pixel_stride + channel) + column * self.pixel_stride
-                    destination.store(finish(total + bias, pixel + column, channel))
+                    total = total + bias if scale is None else total.fma(scale, bias)
+                    destination.store(finish(total, pixel + column, channel))
 
                 own = sums + ((number - first) * microtile.panel + offset)
                 tile.scatter(own, self.sum_plane, microtile.lanes, self.pooling, store)
 
+    @property
+    def _word_floats(self) -> int:
+        """Of a panel's stored weights, for each word of channels."""
+        return (self.points if self.stores_points else 9) * self.microtile.panel
+
     def _multiply(self, task: Task, group: Int, panel: Int, images: Number) -> None:
-        code, microtile, wide, (packed,) = task.code, self.microtile, self.along_x.full.points, task.constants(1)
-        transformed, plane = task.workspace + self.parts_of_workspace[1], weight_plane(self.depth, microtile.panel)
-        along_x = tuple(map(tuple, self.along_x.full.weights.tolist()))
-        passes = sum(len(columns) for row in range(self.along_y.full.points) for columns, _ in self.blocks(row))
+        code, tile, wide, (packed,) = task.code, self.microtile, self.along_x.full.points, task.constants(1)
+        plane = self.depth * tile.panel if self.stores_points else weight_plane(self.depth, tile.panel)
+        along_y, along_x = (tuple(map(tuple, matrix.tolist())) for matrix in self.weight_transforms())
+        passes = sum(len(columns) for row in range(len(along_y)) for columns, _ in self.runs(row))
         coming, fetched = self._coming(task, group, panel, passes)
         strides = code.local(2 * len(Strides._fields))
         listed = Strides(self.depth // self.unit, self.unit_plane, plane, self.sum_plane, fetched)
         for number, stride in enumerate(listed):
             strides.set_word(number, stride)
-        with code.loop(0, self.channels, self.depth) as channel:
-            weights, passed = packed + (panel * self.channels + channel) * (9 * microtile.panel), 0
-            for row, along_y in enumerate(self.along_y.full.weights.tolist()):
-                making = WeightsOfRow(tuple(along_y), along_x, microtile.vectors, microtile.lanes, self.depth)
-                code.call(code.module.define(making, making.write), weights, transformed)
+        with code.loop(0, self.words, self.depth) as word:
+            weights, passed = packed + (panel * self.words + word) * self._word_floats, 0
+            for row, factors in enumerate(along_y):
+                if self.stores_points:
+                    points = weights + row * wide * plane
+                else:
+                    points = task.workspace + self.parts_of_workspace[1]
+                    making = WeightsOfRow(factors, along_x, tile.vectors, tile.lanes, self.depth, self.operand_type)
+                    code.call(code.module.define(making, making.write), weights, points)
                 with code.loop(0, images) as image:
                     inputs, sums = self._inputs_and_sums(task, image)
-                    inputs += channel // self.unit * self.unit_plane
-                    for columns, tiles in self.blocks(row):
-                        products = Products(microtile._replace(rows=len(tiles)), self.unit, self.tile_floats)
+                    for columns, tiles in self.runs(row):
+                        products = Products(
+                            tile._replace(rows=len(tiles)), self.unit, self.tile_floats, self.scale_floats
+                        )
                         point = row * wide + columns.start
                         code.call(
                             code.module.define(products, products.write),
-                            inputs + (tiles.start * self.tile_floats + point * self.unit),
-                            transformed + columns.start * plane,
-                            sums + (point * self.sum_plane + tiles.start * microtile.panel),
-                            coming.plus_bytes((channel * passes + self.depth * passed) * fetched),
+                            inputs
+                            + (
+                                word // self.unit * self.unit_plane
+                                + (tiles.start * self.tile_floats + point * self.unit)
+                            ),
+                            inputs + (self.scales_at(word, tiles.start) + self.scale_of_point(row, columns.start)),
+                            points + columns.start * plane,
+                            sums + (point * self.sum_plane + tiles.start * tile.panel),
+                            coming.plus_bytes((word * passes + self.depth * passed) * fetched),
                             strides,
                             len(columns),
-                            channel,
+                            word,
                         )
                         passed += len(columns)
 
     def _coming(self, task: Task, group: Int, panel: Int, passes: int) -> tuple[Pointer, int]:
-        """What to fetch from memory while multiplying, and how many bytes of it with each channel and pass.
+        """What to fetch from memory while multiplying, and how many bytes of it with each word and pass.
 
         That is the next weights or, where all of those stay in the cache, the next group's input.
         """
-        view, panels, channel_floats = (
-            self.sources[0],
-            self.pixel_stride // self.microtile.panel,
-            9 * self.microtile.panel,
-        )
-        if self.groups <= self.target.threads or 9 * self.channels * self.pixel_stride > self.target.cache_floats:
-            weights = task.constants(1)[0] + (panel * self.channels + self.depth) * channel_floats
-            return weights, ceil(4 * channel_floats / passes)
+        view, weight_floats = self.sources[0], self.panels * self.words * self._word_floats
+        if self.groups <= self.target.threads or weight_floats > self.target.cache_floats:
+            lead = self.depth * self._word_floats // (self.along_y.full.points if self.stores_points else 1)
+            weights = task.constants(1)[0] + (panel * (self.words * self._word_floats) + lead)
+            return weights, ceil(4 * self._word_floats / passes)
         row_floats = view.width * view.pixel_stride
         group_floats = view.height * row_floats // self.groups
-        lead = (
-            self.along_y.tile * self.along_y.window.stride * row_floats
-        )  # a group reaches a row of tiles further down
-        fetched = min(ceil(4 * group_floats / (panels * self.channels * passes)), 32)
+        lead = self.along_y.tile * self.along_y.window.stride * row_floats  # a group reaches a row of tiles further
+        fetched = min(ceil(4 * group_floats / (self.panels * self.words * passes)), 32)
         start = view.start(task) + ((group + 1) * group_floats + lead)
-        return start.plus_bytes(panel * (self.channels * passes * fetched)), fetched
+        return start.plus_bytes(panel * (self.words * passes * fetched)), fetched
 
     def _fetch_outputs(self, task: Task, number: Int, output: Pointer) -> None:
         tile, width, pooling = self._tile(task, number), self.shape[1], self.pooling

@@ -9,26 +9,28 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkparse.compiler.ir import Function, Int, Number, Vector
-from darkparse.compiler.kernels.microkernel import MicroTile
+from darkparse.compiler.ir import F32, I32, Function, Int, Number, NumberType, Pointer, Vector
+from darkparse.compiler.kernels.microkernel import MicroTile, dot_int16
 from darkparse.compiler.kernels.winograd.algorithms import combination, to_points
 from darkparse.compiler.target import LINE
 
 
 class WeightsOfRow(NamedTuple):
-    """From [channel][tap][filter] to [point][channel][filter], for the row of points whose factors are `along_y`."""
+    """From [word][tap][filter] to [point][word][filter], for the row of points whose factors are `along_y`."""
 
     along_y: tuple[float, ...]
     along_x: tuple[tuple[float, ...], ...]
     vectors: int
     lanes: int
     depth: int
+    type: NumberType
 
     def write(self, code: Function) -> None:
         source, destination, panel = code.pointer_argument(), code.pointer_argument(), self.vectors * self.lanes
         with code.loop(0, self.depth) as channel:
             for offset in range(0, panel, self.lanes):
                 taps = [(source + channel * (9 * panel) + (tap * panel + offset)).load(self.lanes) for tap in range(9)]
+                taps = [tap.bitcast(self.type) for tap in taps]
                 columns = [combination(self.along_y, taps[column::3]) for column in range(3)]
                 for point, value in enumerate(to_points(np.array(self.along_x), columns)):
                     (destination + channel * panel + (point * weight_plane(self.depth, panel) + offset)).store(value)
@@ -50,16 +52,22 @@ class Strides(NamedTuple):
 
 
 class Products(NamedTuple):
-    """For each of some points, sums[tile][filter] += inputs[tile][channel] * weights[channel][filter]."""
+    """For each of some points, sums[tile][filter] += inputs[tile][channel] * weights[channel][filter].
+
+    With `scale_floats` the operands are int16, and each tile's sums are multiplied by its scale for the point.
+    """
 
     microtile: MicroTile
     unit: int
     tile_floats: int
+    scale_floats: int
 
     def write(self, code: Function) -> None:
         microtile, unrolled = self.microtile, min(self.unit, 2)
         each = ceil(microtile.rows * unrolled / self.unit)
-        inputs, weights, results, ahead, listed = (code.pointer_argument() for _ in range(5))
+        inputs, scales, weights, results, ahead, listed = (code.pointer_argument() for _ in range(6))
+        word, multiply = (I32, dot_int16) if self.scale_floats else (F32, Vector.fma)
+        inputs, weights = inputs.to(word), weights.to(word)
         points, adds = code.int_argument(), code.int_argument()
         strides = Strides(*(listed.word(number) for number in range(len(Strides._fields))))
         with code.loop(0, points) as point:
@@ -78,18 +86,23 @@ class Products(NamedTuple):
                     own, row = start + channel, rows + channel * microtile.panel
                     for extra in range(unrolled):
                         places = [own + (tile * self.tile_floats + extra) for tile in range(microtile.rows)]
-                        sums = microtile.step(sums, places, microtile.load_row(row + extra * microtile.panel))
+                        sums = microtile.step(sums, places, microtile.load_row(row + extra * microtile.panel), multiply)
                     return sums
 
                 return code.fold(0, self.unit // unrolled, sums, add)
 
-            sums = code.fold(
-                0, strides.units, [code.vector(0, microtile.lanes)] * (microtile.rows * microtile.vectors), add_unit
-            )
-            with code.when(adds.equals(0)):
-                microtile.store_row(destination, sums)
-            with code.when(~adds.equals(0)):
-                for number, total in enumerate(sums):
-                    (destination + number * microtile.lanes).store(
-                        total + (destination + number * microtile.lanes).load(microtile.lanes)
-                    )
+            zeros = [code.vector(0, microtile.lanes, word)] * (microtile.rows * microtile.vectors)
+            sums = code.fold(0, strides.units, zeros, add_unit)
+            for is_first in (True, False):
+                with code.when(adds.equals(0) if is_first else ~adds.equals(0)):
+                    self._store(sums, scales + point, destination, is_first)
+
+    def _store(self, sums: list[Vector], scales: Pointer, destination: Pointer, is_first: bool) -> None:
+        _, vectors, lanes = self.microtile
+        for number, total in enumerate(sums):
+            place = destination + number * lanes
+            if self.scale_floats:
+                total, scale = total.convert(F32), (scales + number // vectors * self.scale_floats).broadcast(lanes)
+                place.store(total * scale if is_first else total.fma(scale, place.load(lanes)))
+            else:
+                place.store(total if is_first else total + place.load(lanes))

@@ -14,42 +14,54 @@ class Tile:
     def __init__(
         self, code: Function, along_y: AxisTiles, along_x: AxisTiles, row: Int, column: Int, between: Pointer
     ) -> None:
-        self._code, self._down, self._across, self._between = code, along_y, along_x, between
+        self._code, self._along_y, self._along_x, self._between = code, along_y, along_x, between
         self._is_last_row, self._is_last_column = row.equals(along_y.count - 1), column.equals(along_x.count - 1)
         self.top, self.left = row * along_y.tile, column * along_x.tile
+        self.rows = self._is_last_row.select(along_y.last.points, along_y.full.points)
+        """Of points."""
 
     def gather(
-        self, view: View, start: Pointer, padding: Pointer, lanes: int, destination: Pointer, plane: int
+        self,
+        view: View,
+        start: Pointer,
+        padding: Pointer,
+        lanes: int,
+        destination: Pointer,
+        plane: int,
+        factor: Vector | None = None,
     ) -> None:
-        """Transform `lanes` channels from `start` on. Each point goes `plane` floats after the one before."""
-        code, wide = self._code, self._across.full.points
-        top, left = self._down.window.position(self.top, 0), self._across.window.position(self.left, 0)
-        rows = self._is_last_row.select(self._down.last.points, self._down.full.points)
+        """Transform `lanes` channels from `start` on, times a `factor`.
+
+        Each point goes `plane` floats after the one before.
+        """
+        code, wide = self._code, self._along_x.full.points
+        top, left = self._along_y.window.position(self.top, 0), self._along_x.window.position(self.left, 0)
 
         def along_rows(algorithm: Algorithm, is_inside: bool) -> None:
-            with code.loop(0, rows) as row:
+            with code.loop(0, self.rows) as row:
                 first = start + ((top + row) * view.width + left) * view.pixel_stride
                 places = [first + column * view.pixel_stride for column in range(algorithm.points)]
                 for place in places[2:]:  # for the next tile
-                    (place + self._across.tile * self._across.window.stride * view.pixel_stride).prefetch()
+                    (place + self._along_x.tile * self._along_x.window.stride * view.pixel_stride).prefetch()
                 if not is_inside:
                     width = (top + row).within(view.height).select(view.width, 0)
                     places = [(left + n).within(width).select_pointer(place, padding) for n, place in enumerate(places)]
                 results = self._between + row * (wide * lanes)
-                for point, value in enumerate(to_points(algorithm.inputs, [place.load(lanes) for place in places])):
+                values = [place.load(lanes) if factor is None else place.load(lanes) * factor for place in places]
+                for point, value in enumerate(to_points(algorithm.inputs, values)):
                     (results + point * lanes).store(value)
 
-        is_inside = top.within(max(0, view.height - self._down.full.points + 1)) & left.within(
+        is_inside = top.within(max(0, view.height - self._along_y.full.points + 1)) & left.within(
             max(0, view.width - wide + 1)
         )
         is_inside &= ~self._is_last_column
         with code.when(is_inside):
-            along_rows(self._across.full, True)
+            along_rows(self._along_x.full, True)
         with code.when(~is_inside):
-            for algorithm in self._either(self._across, self._is_last_column):
+            for algorithm in self._either(self._along_x, self._is_last_column):
                 along_rows(algorithm, False)
-        for algorithm in self._either(self._down, self._is_last_row):
-            with code.loop(0, self._is_last_column.select(self._across.last.points, wide)) as column:
+        for algorithm in self._either(self._along_y, self._is_last_row):
+            with code.loop(0, self._is_last_column.select(self._along_x.last.points, wide)) as column:
                 source, results = self._between + column * lanes, destination + column * plane
                 values = [(source + row * wide * lanes).load(lanes) for row in range(algorithm.points)]
                 for point, value in enumerate(to_points(algorithm.inputs, values)):
@@ -59,15 +71,15 @@ class Tile:
         self, sums: Pointer, plane: int, lanes: int, pooling: int, store: Callable[[Vector, Int, Number], None]
     ) -> None:
         """Transform one vector of filters back. `store` gets each pooled output, its row and its column in the tile."""
-        code, wide = self._code, self._across.full.points
-        for algorithm in self._either(self._down, self._is_last_row):
-            with code.loop(0, self._is_last_column.select(self._across.last.points, wide)) as column:
+        code, wide = self._code, self._along_x.full.points
+        for algorithm in self._either(self._along_y, self._is_last_row):
+            with code.loop(0, self._is_last_column.select(self._along_x.last.points, wide)) as column:
                 source, results = sums + column * plane, self._between + column * lanes
                 values = [(source + point * wide * plane).load(lanes) for point in range(algorithm.points)]
                 for row, value in enumerate(from_points(algorithm.outputs, values)):
                     (results + row * wide * lanes).store(value)
-        rows = self._is_last_row.select(self._down.last_tile // pooling, self._down.tile // pooling)
-        for algorithm in self._either(self._across, self._is_last_column):
+        rows = self._is_last_row.select(self._along_y.last_tile // pooling, self._along_y.tile // pooling)
+        for algorithm in self._either(self._along_x, self._is_last_column):
             with code.loop(0, rows) as pooled_row:
                 sources = [self._between + (pooled_row * pooling + extra) * (wide * lanes) for extra in range(pooling)]
                 lines = [
