@@ -36,7 +36,7 @@ from darkparse.graph.body import Body
 from darkparse.messages import counted
 from darkparse.runtime.devices import available_threads, choose_device
 from darkparse.runtime.forking import delaying_forks
-from darkparse.runtime.runner import Runner
+from darkparse.runtime.runner import Runner, choose_precision
 from darkparse.runtime.workers import LARGEST_BATCH, fair_share, spread
 from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import ImageLike, as_pixels
@@ -67,12 +67,14 @@ class Model:
         threads: int | None = None,
         tune: bool = True,
         pixel_range: PixelRange | None = None,
+        precision: str | None = None,
     ) -> None:
         require_at_least(1, threads=threads)
         self.body, self.files = body, files
         self.device, self.threads = choose_device(device), threads or available_threads()
         self.tune, self.pixel_range = tune, pixel_range
-        self._wishes = (device, threads, tune, pixel_range)
+        self.precision = choose_precision(precision, body.precision, self.device, tune)
+        self._wishes = (device, threads, tune, pixel_range, precision)
         self._decoder = Decoder(body.network)
         self._lock, self._first_hint = Lock(), Lock()
         self._runners: dict[tuple[int, int], Runner] = {}
@@ -234,15 +236,9 @@ class Model:
         """The same weights and settings at another input size."""
         return Model(self._whole_body().resized(as_size(size)), self.files, *self._wishes)
 
-    def as_exported(self) -> Model:
-        """The model as other programs run its file. Only in int8 does that differ: every activation is then rounded."""
-        if self.body.precision != "int8" or not self.tune:
-            return self
-        return Model(self._whole_body(), self.files, self.device, self.threads, False, self.pixel_range)
-
     def on_device(self, device: str, threads: int | None = None) -> Model:
         """The same weights and settings on another device."""
-        return Model(self._whole_body(), self.files, device, threads, self.tune, self.pixel_range)
+        return Model(self._whole_body(), self.files, device, threads, *self._wishes[2:])
 
     def settle(self, pictures: int | None = None) -> None:
         """Start the session now, and let go of the plain weights while doing so, which saves a copy of them.
@@ -259,6 +255,7 @@ class Model:
                     self.device,
                     self.threads,
                     self.tune,
+                    precision=self.precision,
                     images=pictures,
                     flops=self.network.flops,
                     consume=True,
@@ -268,7 +265,8 @@ class Model:
         """Made at first use, so that nobody pays for a session that they do not run."""
         with delaying_forks(), self._lock:
             if not (runner := self._runners.pop(size, None)):
-                runner = Runner(self._whole_body().resized(size).graph, self.device, self.threads, self.tune)
+                graph = self._whole_body().resized(size).graph
+                runner = Runner(graph, self.device, self.threads, self.tune, precision=self.precision)
             self._runners[size] = runner
             if len(self._runners) > _SIZES_KEPT:
                 del self._runners[next(iter(self._runners))]
@@ -309,7 +307,7 @@ class Model:
 
     def __str__(self) -> str:
         threads = f", {counted(self.threads, 'thread')}" if self.device == "cpu" else ""
-        settings = f"{self.size[0]}x{self.size[1]}, {self.resize}, {self.body.precision}"
+        settings = f"{self.size[0]}x{self.size[1]}, {self.resize}, {self.precision}"
         return f"{self.files.model.name} ({settings}) on {self.device}{threads}"
 
     def __repr__(self) -> str:
@@ -328,13 +326,15 @@ def load(
     threads: int | None = None,
     tune: bool = True,
     pixel_range: str | Sequence[float] | None = None,
+    precision: str | None = None,
 ) -> Model:
     """Load a converted file, a cfg with its weights, or an official model by name.
 
     `size` is a width and a height, or one number for a square. `tune=False` runs the plain graph, which starts sooner
     and is slower. `pixel_range` gives the values of black and white in images of more than 8 bits.
+    `precision="int16"` runs an fp32 model faster on x86, with slightly other scores.
     """
     black_and_white = as_pixel_range(pixel_range)
     files = locate(model, weights).with_names(names, data)
     body = load_body(files, names=names, data=data, size=size, resize=resize)
-    return Model(body, files, device, threads, tune, black_and_white)
+    return Model(body, files, device, threads, tune, black_and_white, precision)

@@ -22,7 +22,7 @@ EXPORTS = """
     UsageError
 """
 MEMBERS = {
-    "Model": "names size resize device threads detect classify stream forward at_size settle",
+    "Model": "names size resize precision device threads detect classify stream forward at_size settle",
     "Detections": "xyxy confidence class_id names track_id columns data with_columns join suppress to_dict draw save",
     "Box": "xyxy confidence class_id name track_id",
     "Prediction": "class_id name confidence",
@@ -40,7 +40,7 @@ MEMBERS = {
 }
 # Those before the star may be passed by position, so their order counts too.
 PARAMETERS = {
-    "load": "model weights * names data size resize device threads tune pixel_range",
+    "load": "model weights * names data size resize device threads tune pixel_range precision",
     "Model.detect": "image conf iou * classes hier clip tile overlap",
     "Model.classify": "image top",
     "Model.stream": "source conf iou * classes hier clip tile overlap top every track on_error",

@@ -21,7 +21,7 @@ import numpy as np
 from darkparse.compiler import codegen
 from darkparse.compiler.kernels import choice, memory
 from darkparse.compiler.kernels.direct import Direct
-from darkparse.compiler.kernels.winograd.algorithms import LARGEST_TILE
+from darkparse.compiler.kernels.winograd.algorithms import LARGEST_BALANCED_TILE, LARGEST_TILE
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.target import this_cpu
 from darkparse.darknet.weights import read_weights
@@ -34,7 +34,7 @@ from darkparse.runtime.session import Session
 from tools.random_nets import SMOOTH, TOLERANCE, assert_close, random_network, run_seeds
 
 PRECISIONS = "fp32", "int16", "int8"
-INT16_TOLERANCE = 1e-2  # of a layer's largest value. Winograd magnifies the rounding of noise most of all
+INT16_TOLERANCE = 3e-3  # of a layer's largest value
 PIECEWISE_LINEAR = ["leaky", "relu", "relu6", "hardtan"]
 
 
@@ -71,7 +71,9 @@ def any_winograd(pick):
     def candidates(direct, pooling, kind=Winograd):
         kernel = next(real(direct, pooling, kind))
         tiles = [
-            range(pooling, min(one.window.outputs, LARGEST_TILE) + 1, pooling)
+            range(
+                pooling, min(one.window.outputs, LARGEST_BALANCED_TILE if one.balanced else LARGEST_TILE) + 1, pooling
+            )
             for one in (kernel.along_y, kernel.along_x)
         ]
         kernel = replace(
@@ -113,6 +115,7 @@ def fused_and_plain(graph, seed, lanes, precision="fp32"):
         patch.object(choice, "candidates", any_winograd(pick)),
         patch.object(choice, "_LEAST_GAIN", pick([0, 0, 0, 100])),
         patch("darkparse.compiler.kernels.winograd.int16._MOST_STORED_PAIRS", pick([0, 2**20])),
+        patch("darkparse.compiler.kernels.int16._BEST_ROW", pick([16, 64, 256])),
         patch.object(choice, "_in_floats", choice._in_floats if precision != "int16" else slowest),
         patch("darkparse.compiler.target._CYCLES_PER_ITEM", pick([100, 30_000])),
     ):

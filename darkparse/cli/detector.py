@@ -93,7 +93,7 @@ def mean_average_precision(iou_thresh: float, points: int, thresh: float, hier: 
     from darkparse.cli.darknet_output import head_lines, map_lines
     from darkparse.evaluation.evaluate import evaluate, ground_truth
 
-    model = _load(**options).as_exported()
+    model = _load(**options)
     if not model.network.heads:
         raise ModelError(f"{model.network.source} is a classifier, which has no mAP. Use `darkparse eval`.")
     truth = ground_truth(model, options["data"])

@@ -113,8 +113,20 @@ pixel_range_option = click.option(
     metavar="BLACK,WHITE",
     help="The values of black and white in deep images, such as 0,4095, or auto.",
 )
+precision_option = click.option(
+    "--precision",
+    type=click.Choice(["fp32", "int16"]),
+    help="int16 is faster on x86, and moves scores slightly.  [default: $DARKPARSE_PRECISION, or the file's]",
+)
 model_options = together(
-    model_option, weights_option, names_options, size_option, resize_option, pixel_range_option, device_options
+    model_option,
+    weights_option,
+    names_options,
+    size_option,
+    resize_option,
+    pixel_range_option,
+    precision_option,
+    device_options,
 )
 
 
@@ -125,7 +137,7 @@ def wanted_classes(given: Sequence[str], names: Sequence[str]) -> list[str] | No
 
 def take_model_options(options: dict[str, Any]) -> dict[str, Any]:
     """Remove those of `model_options` from a command's options, and return them."""
-    names = "model", "weights", "names", "data", "size", "resize", "pixel_range", "device", "threads"
+    names = "model", "weights", "names", "data", "size", "resize", "pixel_range", "precision", "device", "threads"
     return {name: options.pop(name) for name in names}
 
 

@@ -15,7 +15,6 @@ from typing import ClassVar, NamedTuple, Self
 from darkparse.compiler.target import Target
 
 _DENORMALS_ARE_ZERO = 0x8040  # in x86's register MXCSR
-_FIXED_POINT_PRODUCT = {128: "x86.ssse3.pmul.hr.sw.128", 256: "x86.avx2.pmul.hr.sw", 512: "x86.avx512.pmul.hr.sw.512"}
 
 
 class NumberType(NamedTuple):
@@ -219,12 +218,6 @@ class Vector(Value):
     def fma(self, factor: Factor, term: Factor) -> Vector:
         """self * factor + term, in one instruction where the CPU has it."""
         return self.intrinsic(f"fmuladd.v{self.lanes}f32", self, self.like(factor), self.like(term))
-
-    def scaled(self, factor: float) -> Vector:
-        """int16 is multiplied in fixed point, by a factor from -1 to under 1, and rounded. Only x86 can do that."""
-        if self.type == F32:
-            return self * factor
-        return self.intrinsic(_FIXED_POINT_PRODUCT[self.lanes * 16], self, self.like(round(factor * 2**15)))
 
     def sqrt(self) -> Vector:
         return self.intrinsic(f"sqrt.v{self.lanes}f32", self)

@@ -19,10 +19,12 @@ _FEWEST_IMAGES, _FEWEST_FLOPS = 4, 5e9  # below either, not even the planning pa
 _OPTIMISED_BYTES_PER_IMAGE = 10 << 20
 
 
-def fused(graph: Graph, threads: int, images: int | None, flops: float, consume: bool) -> FusedSession | None:
+def fused(
+    graph: Graph, threads: int, images: int | None, flops: float, consume: bool, precision: str
+) -> FusedSession | None:
     """None where the plain graph is to run instead. `consume` empties the graph's constants if it is not."""
-    if any(node.op == "QuantizeLinear" for node in graph.nodes):
-        images = None  # a last bit can decide which way a value is rounded, so every job must add in the same order
+    if precision == "int16" or any(node.op == "QuantizeLinear" for node in graph.nodes):
+        images = None  # only the kernels round as they do, and a job of any length must give the same answer
     if images is not None and images < max(_FEWEST_IMAGES, _FEWEST_FLOPS / max(flops, 1)):
         return None
     from darkparse.compiler.target import this_cpu
@@ -31,7 +33,7 @@ def fused(graph: Graph, threads: int, images: int | None, flops: float, consume:
     try:
         if not (target := this_cpu(threads)):
             raise OSError("there are none for this processor")
-        if not (calls := (plan := planned(graph, target)).schedule.calls):
+        if not (calls := (plan := planned(graph, target, precision)).schedule.calls):
             return None
         if images is not None:
             saved = _PLAIN_EXCESS * images * sum(call.kernel.cycles() for call in calls) * _CYCLE / threads
@@ -40,7 +42,8 @@ def fused(graph: Graph, threads: int, images: int | None, flops: float, consume:
                 return None
         program = Program(plan.schedule, target)
     except Exception as cause:  # whatever is wrong, the plain graph either works or reports it
-        _say_once(f"Running the plain graph, which is slower. Fused kernels cannot be used: {str(cause).rstrip('.')}.")
+        in_fp32, reason = " in fp32" * (precision == "int16"), str(cause).rstrip(".")
+        _say_once(f"Running the plain graph{in_fp32}, which is slower. Fused kernels cannot be used: {reason}.")
         return None
     if consume:
         graph.constants.clear()

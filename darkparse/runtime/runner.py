@@ -10,7 +10,7 @@ from threading import Lock
 import numpy as np
 from numpy.typing import NDArray
 
-from darkparse.errors import ModelError
+from darkparse.errors import ModelError, warn
 from darkparse.graph.builder import Graph
 from darkparse.runtime.forking import delaying_forks
 from darkparse.runtime.fusing import fused, is_worth_optimising
@@ -21,6 +21,24 @@ from darkparse.runtime.workers import spread
 Array = NDArray[np.float32]
 
 _QUICK_START_IMAGES = 4  # what `tune=False` prepares for
+
+
+def choose_precision(wish: str | None, stored: str, device: str, tune: bool) -> str:
+    """What a model whose file is in the precision `stored` will run in. $DARKPARSE_PRECISION is fp32's default."""
+    wish = wish or (stored == "fp32" and os.environ.get("DARKPARSE_PRECISION")) or stored
+    if wish == stored:
+        return wish
+    if stored != "fp32":
+        raise ModelError(f"This file is in {stored}, and runs only in that. For {wish}, load the cfg or an fp32 file.")
+    if wish != "int16":
+        raise ModelError(f"The precision must be fp32 or int16, not '{wish}'. For fp16 and int8, use `convert`.")
+    from darkparse.compiler.target import this_cpu
+
+    if device != "cpu" or not tune or not (target := this_cpu(1)) or not target.int16_gain:
+        where = device if device != "cpu" else "this CPU" if tune else "the plain graph"
+        warn(f"Running in fp32, because int16 is no faster on {where}. It needs the kernels on an x86 CPU with AVX2.")
+        return "fp32"
+    return wish
 
 
 class Runner:
@@ -39,6 +57,7 @@ class Runner:
         threads: int,
         tune: bool,
         *,
+        precision: str = "fp32",
         images: int | None = None,
         flops: float = math.inf,
         consume: bool = False,
@@ -46,7 +65,7 @@ class Runner:
         self._threads = threads
         self._started: set[tuple[int, int]] = set()
         self._gpu = None if device == "cpu" else GpuRunner(graph, device, threads, tune)
-        self.fused = fused(graph, threads, images, flops, consume) if tune and not self._gpu else None
+        self.fused = fused(graph, threads, images, flops, consume, precision) if tune and not self._gpu else None
         self.batch_size = self._gpu.batch_size if self._gpu else self.fused.batch_size if self.fused else 1
         self._run_on_cpu: Callable[[Array, int], list[Array]]
         if self.fused:

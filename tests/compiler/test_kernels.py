@@ -255,7 +255,7 @@ def test_integer_kernels_compute_what_an_int8_graph_says(seed, monkeypatch):
 
 @pytest.mark.skipif(not this_cpu(1).has("avx512vnni"), reason="the other test covers this CPU's own way")
 def test_integer_kernels_without_vnni(monkeypatch):
-    monkeypatch.setattr("tools.fuzz_kernels.this_machine", lambda n: replace(this_cpu(n), features="+avx2,+fma"))
+    monkeypatch.setattr("tools.fuzz_kernels.this_cpu", lambda n: replace(this_cpu(n), features="+avx2,+fma"))
     for seed in (1, 3, 5):
         test_integer_kernels_compute_what_an_int8_graph_says(seed, monkeypatch)
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from darkparse.compiler.kernels.direct import Direct, NarrowDirect
 from darkparse.compiler.kernels.int16 import Int16Direct
 from darkparse.compiler.kernels.kernel import Window
-from darkparse.compiler.kernels.winograd.algorithms import LARGEST_TILE, AxisTiles
+from darkparse.compiler.kernels.winograd.algorithms import LARGEST_BALANCED_TILE, LARGEST_TILE, AxisTiles
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.kernels.winograd.int16 import Int16Winograd
 from darkparse.compiler.target import round_up
@@ -60,7 +60,8 @@ def best_winograd(direct: Direct, pooling: int) -> Winograd | None:
 
 
 def candidates(direct: Direct, pooling: int, kind: type[Winograd] = Winograd) -> Iterator[Winograd]:
-    for along_y, along_x in product(_tilings(direct.along_y, pooling), _tilings(direct.along_x, pooling)):
+    tilings = (_tilings(window, pooling, kind is Int16Winograd) for window in (direct.along_y, direct.along_x))
+    for along_y, along_x in product(*tilings):
         yield from _groupings(
             kind(direct.target, direct.sources, along_y, along_x, direct.filters, direct.epilogue, pooling)
         )
@@ -76,8 +77,8 @@ def _groupings(layer: Winograd) -> Iterator[Winograd]:
         yield replace(layer, groups=count, by_filters=is_coarse)
 
 
-def _tilings(window: Window, pooling: int) -> list[AxisTiles]:
+def _tilings(window: Window, pooling: int, balanced: bool) -> list[AxisTiles]:
     """For each number of tiles the smallest that reaches it, and of those the two largest."""
-    tiles = range(pooling, LARGEST_TILE + 1, pooling)
-    smallest = {AxisTiles(window, tile).count: AxisTiles(window, tile) for tile in reversed(tiles)}
+    tiles = range(pooling, (LARGEST_BALANCED_TILE if balanced else LARGEST_TILE) + 1, pooling)
+    smallest = {AxisTiles(window, tile).count: AxisTiles(window, tile, balanced) for tile in reversed(tiles)}
     return list(smallest.values())[:2]

@@ -14,9 +14,13 @@ from darkparse.compiler.kernels.kernel import Window
 Matrix = NDArray[np.float64]
 
 LARGEST_TILE = 6  # beyond it float32 loses too many digits
+LARGEST_BALANCED_TILE = 4
 
 # As fractions, so that the first is infinity. A shorter tile uses the first few, and with them the same weights.
 _POINTS = np.array([(1, 0), (0, 1), (1, 1), (-1, 1), (2, 1), (-2, 1), (0.5, 1), (-0.5, 1)])
+# These magnify rounding a quarter as much as the largest tile above, which int16 needs. With the middle tap multiplied
+# by the root of 2, they also transform weights by whole numbers.
+_BALANCED_POINTS = np.array([(1, 0), (0, 1), (1, 2**0.5), (-1, 2**0.5), (2**0.5, 1), (-(2**0.5), 1)])
 
 
 class Algorithm(NamedTuple):
@@ -36,6 +40,7 @@ class AxisTiles(NamedTuple):
 
     window: Window
     tile: int
+    balanced: bool = False
 
     @property
     def count(self) -> int:  # type: ignore[override]
@@ -47,19 +52,19 @@ class AxisTiles(NamedTuple):
 
     @property
     def full(self) -> Algorithm:
-        return algorithm(self.tile, self.window.stride)
+        return algorithm(self.tile, self.window.stride, self.balanced)
 
     @property
     def last(self) -> Algorithm:
-        return algorithm(self.last_tile, self.window.stride)
+        return algorithm(self.last_tile, self.window.stride, self.balanced)
 
 
 @cache
-def algorithm(tile: int, stride: int) -> Algorithm:
+def algorithm(tile: int, stride: int, balanced: bool = False) -> Algorithm:
     if stride == 1:
-        return _by_interpolation(tile, 3)
+        return _by_interpolation(tile, 3, _BALANCED_POINTS if balanced else _POINTS)
     # The outer taps meet only even inputs, as a window of two. The middle tap meets each odd input once.
-    even, odd_points = _by_interpolation(tile, 2), np.arange(2, 2 * tile + 1, 2)
+    even, odd_points = _by_interpolation(tile, 2, _POINTS), np.arange(2, 2 * tile + 1, 2)
     even_points = np.setdiff1d(np.arange(2 * tile + 1), odd_points)
     result = Algorithm(np.zeros((2 * tile + 1,) * 2), np.zeros((2 * tile + 1, 3)), np.zeros((tile, 2 * tile + 1)))
     result.inputs[even_points, ::2], result.weights[even_points, ::2], result.outputs[:, even_points] = even
@@ -68,27 +73,27 @@ def algorithm(tile: int, stride: int) -> Algorithm:
     return result
 
 
-def _by_interpolation(tile: int, taps: int) -> Algorithm:
+def _by_interpolation(tile: int, taps: int, points: Matrix) -> Algorithm:
     """Toom and Cook's product of polynomials, transposed."""
-    above, below = _POINTS[: tile + taps - 1].T[:, :, None]
+    above, below = points[: tile + taps - 1].T[:, :, None]
 
     def powers(terms: int) -> Matrix:
         return np.asarray(above ** np.arange(terms) * below ** np.arange(terms)[::-1])
 
     inputs = np.linalg.inv(powers(tile + taps - 1)).T
     scales = np.array([row[np.abs(row) > 1e-9][-1] for row in inputs])  # a factor of 1 saves a multiplication
-    return Algorithm((inputs / scales[:, None]).round(12), powers(taps), (powers(tile).T * scales).round(12))
+    return Algorithm((inputs / scales[:, None]).round(12), powers(taps).round(12), (powers(tile).T * scales).round(12))
 
 
 def combination(factors: Sequence[float] | Matrix, values: Sequence[Vector]) -> Vector:
     terms = [(float(factor), value) for factor, value in zip(factors, values, strict=True) if factor]
     (first, total), *rest = sorted(terms, key=lambda term: term[0] != 1)
-    total = total if first == 1 else total.scaled(first)
+    total = total if first == 1 else total * first
     for factor, value in rest:
         if abs(factor) == 1:
             total = total + value if factor == 1 else total - value
         else:
-            total = value.fma(factor, total) if value.type == F32 else total + value.scaled(factor)
+            total = value.fma(factor, total) if value.type == F32 else total + value * factor
     return total
 
 

@@ -4,7 +4,7 @@ Here a row is one point of one tile or filter, over `depth` words of two channel
 are exact, and go on in float32.
 
 A small layer's weights are stored transformed. A large one's would take too long to read that way, so they are stored
-as int16 taps and transformed in integers just before use, at twice the rate of floats.
+as int16 taps and transformed just before use, exactly, and at twice the rate of floats.
 """
 
 from dataclasses import dataclass
@@ -57,22 +57,29 @@ class Int16Winograd(Winograd):
         """A tile's factors, then its points as [point][channel]."""
         return self.scale_floats + round_up(self.points * 2 * self.depth, LINE)
 
+    def _tap_factors(self) -> list[Matrix]:
+        """Along each axis, what the taps are multiplied by so that their transform needs only whole numbers."""
+        return [np.array([1, 2**0.5 if one.window.stride == 1 else 1, 1]) for one in (self.along_y, self.along_x)]
+
     def weight_transforms(self) -> tuple[Matrix, Matrix]:
-        """With no factor above 1, so that they can be applied in fixed point."""
-        y, x = (matrix / np.abs(matrix).max(1, keepdims=True) for matrix in super().weight_transforms())
+        y, x = (
+            np.rint(matrix / taps)
+            for matrix, taps in zip(super().weight_transforms(), self._tap_factors(), strict=True)
+        )
         return y, x
 
     def constants(self, *parameters: Floats) -> list[NDArray[Any]]:
         (weights, sizes), panel = equalized(parameters[0].reshape(self.filters, -1, 9)), self.microtile.panel
         transform = np.kron(*self.weight_transforms()).astype(np.float32)
-        per_point = np.abs(np.kron(*super().weight_transforms())).max(1)
+        weights *= np.kron(*self._tap_factors()).astype(np.float32)
+        per_point = np.ones(self.points)
         if self.stores_points:
             points = (transform @ weights.swapaxes(1, 2)).reshape(self.filters, self.points, -1, 2 * self.depth)
             lengths = np.sqrt(np.einsum("fpkc,fpkc->fpk", points, points).max(2))
             each = weight_scales(lengths, np.abs(points).max((2, 3)))
-            typical = (each / each.max(1, keepdims=True)).mean(0)
-            scales, per_point = (each / typical).max(1), per_point * typical
-            pairs = in_pairs(points / (scales[:, None] * typical)[..., None, None]).swapaxes(1, 2)
+            per_point = (each / each.max(1, keepdims=True)).mean(0)
+            scales = (each / per_point).max(1).astype(np.float32)
+            pairs = in_pairs(points / (scales[:, None] * per_point)[..., None, None]).swapaxes(1, 2)
         else:
             scales = np.empty(self.filters, np.float32)
             pairs = np.empty((self.filters, self.words, 9), np.int32)
@@ -89,7 +96,9 @@ class Int16Winograd(Winograd):
         rows = weights.reshape(len(weights), -1, 2 * self.depth, 9)
         products = (rows.swapaxes(2, 3) @ rows).reshape(-1, 81)
         squares = products @ np.einsum("pi,pj->ijp", transform, transform).reshape(81, -1)
-        peaks = (np.abs(weights).reshape(-1, 9) @ np.ones(9, np.float32)).reshape(len(weights), -1).max(1)
+        peaks = (
+            (np.abs(weights).reshape(-1, 9) @ np.unique(np.abs(transform), axis=0).T).reshape(len(weights), -1).max(1)
+        )
         scales = weight_scales(np.sqrt(np.abs(squares).reshape(len(weights), -1).max(1)), peaks)
         return scales, in_pairs(weights.swapaxes(1, 2) * (1 / scales)[:, None, None]).swapaxes(1, 2)
 
