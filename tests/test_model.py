@@ -110,7 +110,7 @@ def test_another_size(model):
 
 def test_one_session_is_made_at_first_use_and_serves_every_method(here, monkeypatch):
     made, runner = [], darkparse.model.Runner
-    monkeypatch.setattr("darkparse.model.Runner", lambda *arguments: made.append(1) or runner(*arguments))
+    monkeypatch.setattr("darkparse.model.Runner", lambda *arguments, **options: made.append(1) or runner(*arguments))
     model = darkparse.load(spots.write_detector(here), threads=2)
     assert not made
     list(model.stream([spots.spotted()] * 9))
