@@ -18,7 +18,7 @@ from darkparse.errors import (
 
 # Each of these is imported on first use, so that `import darkparse` loads neither OpenCV nor onnxruntime.
 _HOMES = {
-    "evaluation.accuracy": ("Accuracy", "ClassAccuracy"),
+    "evaluation.review": ("Accuracy", "ClassAccuracy"),
     "datasets.anchors": ("Clusters", "cluster_anchors"),
     "datasets.checking": ("Findings", "check_dataset"),
     "evaluation.evaluate": ("evaluate",),
@@ -37,8 +37,8 @@ if TYPE_CHECKING:
     from darkparse.datasets.checking import Findings, check_dataset
     from darkparse.datasets.scoring import ClassScores, Scores
     from darkparse.detection.results import Box, Detections, Prediction
-    from darkparse.evaluation.accuracy import Accuracy, ClassAccuracy
     from darkparse.evaluation.evaluate import evaluate
+    from darkparse.evaluation.review import Accuracy, ClassAccuracy
     from darkparse.export.convert import convert
     from darkparse.jobs.job import Job, Summary
     from darkparse.model import Model, load

@@ -30,9 +30,9 @@ MEMBERS = {
     "Job": "run summary",
     "Summary": "pictures frames unreadable counts",
     "Scores": "map50 map50_95 map50_labelled match_iou threshold precision recall f1 tp fp fn mean_iou coco classes "
-    "ms_per_image",
+    "ms_per_image best_threshold confusion",
     "ClassScores": "name labels ap50 ap50_95 precision recall f1 tp fp fn mean_iou threshold",
-    "Accuracy": "top1 top5 classes",
+    "Accuracy": "top1 top5 classes confusion",
     "ClassAccuracy": "name images top1",
     "Clusters": "anchors unit line mean_iou current_mean_iou faster_rcnn_mean_iou sweep",
     "Findings": "faults counts pictures classes unused_classes",
@@ -57,7 +57,7 @@ PARAMETERS = {
     "convert": "cfg weights output * names data size resize layout dynamic conf iou nms hier consumer precision "
     "calibrate pixel_range overwrite show",
     "evaluate": "model dataset * split points conf iou hier tile overlap match_iou threshold darknet_counts report "
-    "overwrite timed progress",
+    "list_files overwrite timed progress",
     "check_dataset": "dataset cfg * size",
     "cluster_anchors": "dataset k cfg * size resize split seed sweep",
     "new_cfg": "base data output * weights names size iterations batch k overwrite",

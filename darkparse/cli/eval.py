@@ -19,7 +19,7 @@ from darkparse.messages import counted
 if TYPE_CHECKING:
     from darkparse.datasets.reader import Split
     from darkparse.datasets.scoring import Scores
-    from darkparse.evaluation.accuracy import Accuracy
+    from darkparse.evaluation.review import Accuracy
 
 _SCORING = ("points", "conf", "iou", "hier", "match_iou", "threshold", "tile", "overlap", "overwrite")
 
@@ -40,7 +40,7 @@ def _sizes(text: str) -> list[tuple[int, int]]:
 @options.pixel_range_option
 @options.device_options
 @click.option("--split", type=SPLITS, help="The part of the dataset to use.  [default: valid, or VOC's test]")
-@click.option("--match-iou", type=FRACTION, default=0.5, help="Overlap with a label above which a detection is a hit.")
+@click.option("--match-iou", type=FRACTION, default=0.5, help="IoU with the ground truth that a true positive exceeds.")
 @click.option("--threshold", type=FRACTION, help="Confidence at which mistakes are counted.  [default: the best F1's]")
 @click.option(
     "--points", type=click.Choice([0, 11, 101]), default=0, help="Recalls that AP averages over. 0 is the whole curve."
@@ -50,12 +50,14 @@ def _sizes(text: str) -> list[tuple[int, int]]:
 @options.hier_option
 @options.tile_options
 @click.option("--report", type=options.PATH, metavar="FOLDER", help="Write a page there that shows the mistakes.")
+@click.option("--list-files", is_flag=True, help="Add the confusion matrix to the JSON, with each number's files.")
 @output_options
 def command(
     dataset: str,
     sizes: tuple[list[tuple[int, int]], ...],
     split: Split | None,
     report: str | None,
+    list_files: bool,
     form: str,
     plot: Path | None,
     **choices: Any,
@@ -69,12 +71,14 @@ def command(
       darkparse eval obj.data -m yolo-obj.cfg --report review
       darkparse eval obj.data -m yolo-obj.cfg --size 320,416,512,608
     """
+    if list_files and form != "json":
+        raise click.UsageError("--list-files adds to the JSON. Give --format json too.")
     from darkparse.datasets.reader import read_dataset
     from darkparse.evaluation.evaluate import evaluate, ground_truth
 
     scoring = {name: choices.pop(name) for name in _SCORING}
     if _is_given("iou") and not _is_given("match_iou"):
-        say("--iou is the limit of NMS. The overlap that a hit needs, Darknet's -iou_thresh, is --match-iou.")
+        say("--iou is the limit of NMS. The overlap that a true positive needs, Darknet's -iou_thresh, is --match-iou.")
     source = read_dataset(dataset)
     first, *others = dict.fromkeys(size for group in sizes for size in group) or [None]
     model = options.load_announced(size=first, **choices)
@@ -89,7 +93,7 @@ def command(
     scoring |= {"timed": bool(others), "progress": True}
     if not others:  # a comparison of speeds needs every size tuned alike
         model.settle(None if scoring["tile"] else len(truth))
-    results = [evaluate(model, truth, report=report, **scoring)]
+    results = [evaluate(model, truth, report=report, list_files=list_files, **scoring)]
     results += [evaluate(model.at_size(size or model.size), truth, **scoring) for size in others]
     if form == "json":
         figures = [result.as_dict() for result in results]

@@ -57,7 +57,7 @@ class Scores:
 
     Both are at `match_iou`. From `precision` to `mean_iou`, the figures are for detections above `threshold`, and as in
     Darknet a false positive counts as an IoU of 0. `detections` counts all that were scored. `curves` is each class's
-    precision at CURVE_RECALLS. `size` and `ms_per_image` are set by `evaluate`.
+    precision at CURVE_RECALLS. `best_threshold` is where F1 peaks. The last three fields are set by `evaluate`.
     """
 
     map50: float
@@ -76,11 +76,13 @@ class Scores:
     labels: int
     detections: int
     points: int
+    best_threshold: float | None
     coco: dict[str, float | None] = field(repr=False)
     classes: tuple[ClassScores, ...] = field(repr=False)
     curves: Doubles = field(repr=False)
     size: tuple[int, int] | None = None
     ms_per_image: float | None = None
+    confusion: list[dict[str, Any]] | None = field(default=None, repr=False)
 
     def as_dict(self) -> dict[str, Any]:
         """What `eval --format json` prints."""
@@ -122,8 +124,9 @@ def score_matches(
     if first_wins:
         verdicts = judge(matches, first_wins=True)
     truths = np.bincount(labels.class_id[~labels.ignored], minlength=len(labels.names))
+    best_overall = _best_threshold(confidence[counted], hit[counted], int(truths.sum()), least)
     if threshold is None:
-        threshold = _best_threshold(confidence[counted], hit[counted], int(truths.sum()), least) or least
+        threshold = best_overall or least
     shown = counted & (confidence > threshold)
     summary, strict_ap = _coco_scores(matches) if coco else ({}, [None] * len(truths))
     classes, curves = [], []
@@ -142,7 +145,7 @@ def score_matches(
     counts = _counts(verdicts, slice(None), shown, int(truths.sum()))
     totals = len(labels), int(truths.sum()), int(counted.sum())
     figures = (*means, matches.match_iou, threshold, *counts, *totals)
-    return Scores(*figures, points, summary, tuple(classes), np.array(curves))
+    return Scores(*figures, points, best_overall, summary, tuple(classes), np.array(curves))
 
 
 def check_scorable(

@@ -22,9 +22,8 @@ from darkparse.detection.criteria import DEFAULT_HIER, DEFAULT_IOU, DEFAULT_OVER
 from darkparse.detection.nms import distance_exponent, suppress
 from darkparse.detection.results import Detections
 from darkparse.errors import DatasetError, ModelError, OutputError, SourceError, logger
-from darkparse.evaluation.accuracy import Accuracy, accuracy
 from darkparse.evaluation.report import PAGE_NAME, write_report
-from darkparse.evaluation.review import review_answers, review_detections
+from darkparse.evaluation.review import Accuracy, accuracy, review_answers, review_detections
 from darkparse.files.guard import OutputGuard
 from darkparse.files.paths import StrPath, user_path
 from darkparse.messages import counted
@@ -66,6 +65,7 @@ def evaluate(
     threshold: float | None = None,
     darknet_counts: bool = False,
     report: StrPath | None = None,
+    list_files: bool = False,
     overwrite: bool = False,
     timed: bool = False,
     progress: bool = False,
@@ -74,7 +74,8 @@ def evaluate(
 
     From `conf` to `overlap` the arguments are as in `Model.detect`, and `match_iou` and `threshold` as in `score`.
     `darknet_counts` gives the TP and FP that Darknet prints, where a weak detection can take a label from a strong one.
-    `report` is a folder for a page that shows the mistakes. With `timed`, `ms_per_image` is measured too.
+    `report` is a folder for a page that shows the mistakes. `list_files` fills `confusion` with the numbers of its
+    matrix and the files behind them. With `timed`, `ms_per_image` is measured too.
     """
     model = model if isinstance(model, Model) else load(model)
     truth = dataset if isinstance(dataset, Labels | Classified) else ground_truth(model, dataset, split)
@@ -115,6 +116,8 @@ def evaluate(
             page, result, review(), model.pixels, model.files.model.name, about + ", in tiles" * bool(tile) + "."
         )
         logger.info("Saved %s", page)
+    if list_files:
+        result = replace(result, confusion=review().cells())
     return cast(
         "_Either", replace(result, size=model.size, ms_per_image=_latency(model, run, truth.images) if timed else None)
     )

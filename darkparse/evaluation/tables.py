@@ -6,7 +6,7 @@ from collections import Counter
 from typing import NamedTuple
 
 from darkparse.datasets.scoring import ClassScores, Scores
-from darkparse.evaluation.accuracy import Accuracy
+from darkparse.evaluation.review import Accuracy
 
 
 class Table(NamedTuple):
@@ -35,10 +35,9 @@ def table_of(result: Scores | Accuracy) -> Table:
         rows = [[one.name, f"{one.images:,}", percent(one.top1)] for one in result.classes]
         return Table(["class", "images", "top-1"], rows, ["all", f"{result.images:,}", percent(result.top1)])
     columns = ["class", "labels", map_name(result)[1:], "AP@0.5:0.95", "precision", "recall", "F1"]
-    rows = [_row(one.name, one.ap50, one.ap50_95, one) for one in result.classes]
-    return Table(
-        [*columns, "TP", "FP", "FN", "IoU", "best conf"], rows, _row("all", result.map50, result.map50_95, result)
-    )
+    rows = [_row(one.name, one.ap50, one.ap50_95, one, one.threshold) for one in result.classes]
+    total = _row("all", result.map50, result.map50_95, result, result.best_threshold)
+    return Table([*columns, "TP", "FP", "FN", "IoU", "best conf"], rows, total)
 
 
 def brief_table_of(result: Scores | Accuracy) -> tuple[list[str], list[list[str]]]:
@@ -51,17 +50,19 @@ def brief_table_of(result: Scores | Accuracy) -> tuple[list[str], list[list[str]
 def class_thresholds(scores: Scores) -> list[str]:
     """The pieces of a `--conf` for `detect`, as a shell takes it, that gives each class its best threshold."""
     counts = Counter(one.name for one in scores.classes)
-    pieces = [f"{scores.threshold}"]
+    pieces = [f"{scores.threshold if scores.best_threshold is None else scores.best_threshold}"]
     for number, one in enumerate(scores.classes):
         is_plain = counts[one.name] == 1 and re.fullmatch(r"\w[\w .'-]{0,60}(?<! )", one.name)
+        key = one.name if is_plain else str(number)
+        while not is_plain and key in counts:  # `detect` takes a name before a number, but 07 is still class 7
+            key = f"0{key}"
         if one.threshold is not None:
-            pieces.append(f",{one.name if is_plain else number}={one.threshold}")
+            pieces.append(f",{key}={one.threshold}")
     quote = '"' * (shlex.quote(whole := "".join(pieces)) != whole)  # the one quote that Windows takes too
     return [quote, *pieces, quote]
 
 
-def _row(name: str, ap: float, strict_ap: float | None, scores: Scores | ClassScores) -> list[str]:
+def _row(name: str, ap: float, strict_ap: float | None, scores: Scores | ClassScores, best: float | None) -> list[str]:
     shares = map(percent, (ap, strict_ap, scores.precision, scores.recall, scores.f1))
     counts = (f"{count:,}" for count in (scores.tp, scores.fp, scores.fn))
-    threshold = "-" if scores.threshold is None else str(scores.threshold)
-    return [name, f"{scores.labels:,}", *shares, *counts, percent(scores.mean_iou), threshold]
+    return [name, f"{scores.labels:,}", *shares, *counts, percent(scores.mean_iou), "-" if best is None else str(best)]

@@ -21,8 +21,8 @@ from darkparse.datasets.reader import Dataset, Split
 from darkparse.datasets.scoring import Scores, check_scorable
 from darkparse.detection.geometry import choose_resize
 from darkparse.errors import CfgError, DatasetError, logger, warn
-from darkparse.evaluation.accuracy import Accuracy
 from darkparse.evaluation.evaluate import evaluate
+from darkparse.evaluation.review import Accuracy
 from darkparse.files.paths import find_mentioned
 from darkparse.files.reading import read_text
 from darkparse.graph.body import Body, build_graph

@@ -14,7 +14,7 @@ from darkparse.darknet.weights import Weights, read_weights
 from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import Scores
 from darkparse.errors import ModelError, logger, require_at_least, warn
-from darkparse.evaluation.accuracy import Accuracy
+from darkparse.evaluation.review import Accuracy
 from darkparse.files.interruptions import Interruptions
 from darkparse.files.paths import StrPath, user_path
 from darkparse.runtime.devices import available_threads

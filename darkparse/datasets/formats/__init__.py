@@ -62,7 +62,7 @@ FORMATS = (
     LabelFormat(
         "COCO's JSON",
         ".json",
-        r'\A\s*\{[\s\S]*"(images|annotations|categories)"\s*:\s*\[',
+        r'\A[^[{]*\{[\s\S]*"(images|annotations|categories)"\s*:\s*\[',
         read_annotation_file=json_files.read_coco,
     ),
     LabelFormat("Open Images' CSV", ".csv .tsv", r"ImageID\W.*LabelName"),

@@ -57,7 +57,7 @@ def read_coco(text: str, path: Path, table: LabelTable) -> None:
         except _MALFORMED:
             needs = "an image_id and a category_id that this file lists, and a bbox of four numbers"
             table.refuse(place("annotations", at), f"this needs {needs}")
-    table.classes = ClassList(tuple(str(entry["name"]) for entry, _ in categories.values()), str(path))
+    table.classes = ClassList(tuple(str(entry["name"]).strip() for entry, _ in categories.values()), str(path))
 
 
 def _image_path(image: dict[str, Any], folder: Path) -> str:

@@ -12,6 +12,7 @@ from PIL import Image
 import darkparse
 from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import score
+from darkparse.detection.criteria import parse_conf
 from darkparse.evaluation.tables import class_thresholds
 from tests.datasets.samples import cvat, labelme, write, write_coco, xml
 from tests.nets import noise_image
@@ -60,6 +61,14 @@ def test_iou_is_not_mistaken_for_match_iou(cli, grid):
 def test_hidden_classes_are_scored(grid):
     write("base.names", "dont_show cat\ndog")
     assert darkparse.evaluate("base.cfg", "set").tp == 32
+
+
+def test_a_threshold_reaches_its_class_where_names_are_digits(grid):
+    write("base.names", "+\n0")
+    scores = darkparse.evaluate("base.cfg", "set", threshold=0.123)
+    assert parse_conf("".join(class_thresholds(scores))) == {"*": scores.best_threshold, "00": scores.best_threshold}
+    assert scores.best_threshold != 0.123
+    assert len(darkparse.load("base.cfg").detect("set/a.jpg", "1,00=0.5")) == 32
 
 
 def test_tiles(cli, grid):

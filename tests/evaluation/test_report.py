@@ -1,3 +1,4 @@
+import json
 import re
 from html.parser import HTMLParser
 from pathlib import Path
@@ -11,7 +12,7 @@ from darkparse.datasets.matching import match
 from darkparse.datasets.reader import read_dataset
 from darkparse.detection.nms import corners
 from darkparse.detection.results import Detections
-from darkparse.evaluation.report import gallery
+from darkparse.evaluation.report import examples
 from darkparse.evaluation.review import Outcome, review_detections
 from tests.datasets.samples import NAMES, write, write_images, xml
 from tests.nets import noise_image
@@ -29,6 +30,10 @@ class Page(HTMLParser):
 
     def handle_data(self, data):
         self.texts.append(data)
+
+    @property
+    def data(self):
+        return json.loads(next(text for text in self.texts if text.startswith('{"groups"')))
 
     def all(self, name):
         return [attributes for tag, attributes in self.tags if tag == name]
@@ -55,8 +60,9 @@ def test_each_outcome_by_hand(here):
     )
     review = review_detections(match(read_dataset("set").labels("valid", NAMES), [found], [(200, 100)], 0.5), 0.35)
     names = [Outcome(outcome).name for outcome in review.outcome]
-    assert names == ["HIT", "REPEATED", "MISPLACED", "UNLABELLED", "WRONG_CLASS", "MISSED"]
+    assert names == ["HIT", "DUPLICATE", "MISPLACED", "UNLABELLED", "WRONG_CLASS", "MISSED"]
     assert review.confusion().tolist() == [[1, 1, 1], [0, 0, 0], [3, 0, 0]]
+    assert np.nan_to_num(review.boxes[:, 0, 2]).tolist() == [20, 20, 100, 0, 60, 100]  # each one's label's right edge
 
 
 @pytest.mark.slow
@@ -75,9 +81,7 @@ def test_the_pages_matrix_for_voc100_is_supervisions(shared, here):
     model = darkparse.load(shared / "data/models/yolo-lite-voc/yolo-lite-voc.cfg")
     labels = read_dataset(shared / "data/datasets/voc100").labels("valid")
     darkparse.evaluate(model, labels, threshold=0.25, report="out")
-    cells = re.findall(
-        r'<button data-label="(.+?)" data-found="(.+?)">(\d+)', Path("out/index.html").read_text("utf-8")
-    )
+    cells = re.findall(r'<a href="#label=(-?\d+)&amp;found=(-?\d+)">(\d+)', Path("out/index.html").read_text("utf-8"))
     ours = np.zeros((21, 21))
     for label, found, count in cells:
         ours[int(label), int(found)] = count
@@ -93,10 +97,10 @@ def test_names_stay_text_and_nothing_is_loaded(cli, grid):
     write("set/a&lt;'b.txt", "1 .5 .5 .5 .5")
     assert cli("eval", "set", "-m", "base.cfg", "--report", "out", "--threshold", 0.5).exit_code == 0
     page = Page("out/index.html")
-    assert {name, "a&lt;'b.jpg", "1 of 2 images have a mistake. Choose an image to enlarge it."} <= set(page.texts)
-    assert (len(page.all("script")), [one for one in page.all("b") if one]) == (1, [])
-    addresses = [one.get("href", one.get("src", "#")) for _, one in page.tags]
-    assert all(address.startswith(("#", "data:")) for address in addresses)
+    assert name in page.texts and (page.data["names"][0], page.data["files"]) == (name, ["a&lt;'b.jpg", "a.jpg"])
+    assert (len(page.all("script")), [one for one in page.all("b") if one]) == (2, [])
+    urls = [one.get("href", one.get("src", "#")) for _, one in page.tags]
+    assert all(url.startswith(("#", "data:")) for url in urls)
     assert [path.name for path in Path("out").iterdir()] == ["index.html"]
 
 
@@ -106,22 +110,33 @@ def test_a_files_name_is_not_taken_for_the_folder(cli, grid):
 
 
 def test_its_size_is_bounded_and_a_rare_mistake_keeps_a_place(grid, monkeypatch):
-    for name, most in {"MAX_IMAGES": 4, "_WORST": 2, "MAX_UNLABELLED": 3, "MAX_BOXES": 10}.items():
-        monkeypatch.setattr(gallery, name, most)
+    limits = {"USUAL_CROPS": 16, "MAX_WHOLE_IMAGES": 2, "MAX_UNLABELLED": 3, "MAX_BOXES": 10, "CROP_BYTES": 32_000}
+    for name, most in limits.items():
+        monkeypatch.setattr(examples, name, most)
     for number in range(8):
         Image.fromarray(noise_image(512, 512, number)).save(f"set/{number}.jpg")
         write(f"set/{number}.txt", "")
     write("set/a.txt", Path("set/a.txt").read_text() + "1 .5 .5 .9 .9")
     darkparse.evaluate("base.cfg", "set", threshold=0.5, report="out")
-    page = Page("out/index.html")
-    assert (len(page.all("figure")), len(page.all("g"))) == (4 + 3, 4 * 10 + 3)
-    assert max(len(one["href"]) for one in page.all("image")) < 54_000
-    assert "a.jpg" in page.texts
+    data = Page("out/index.html").data
+    assert (len(data["crops"]), [len(image["marks"]) for image in data["worst"]]) == (16, [10, 10])
+    assert sum(len(crop["url"].partition(",")[2]) for crop in data["crops"]) <= 32_000 * 4 / 3
+    assert {crop["group"] for crop in data["crops"]} == set(range(3))  # the hits, the false positives and the one miss
 
 
-def test_a_classifiers_report(shared, here):
-    model = shared / "data/models/mnist-lenet/mnist-lenet.cfg"
-    darkparse.evaluate(model, shared / "data/datasets/mnist100", report="out")
-    page = Page("out/index.html")
-    assert len(page.all("figure")) == 4
-    assert "96.00%" in page.texts
+def test_json_has_the_files_behind_each_number(cli, grid):
+    write_images("set", "b")
+    write("set/b.txt", "1 .0625 .125 .125 .25")
+    words = "eval", "set", "-m", "base.cfg", "--threshold", 0.5, "--list-files"
+    assert cli(*words).exit_code == 2
+    a, b = (str(Path("set", name)) for name in ("a.jpg", "b.jpg"))
+    assert json.loads(cli(*words, "--format", "json").stdout)["confusion"] == [
+        {"label": "$cat^$", "prediction": "$cat^$", "count": 32, "files": {a: 32}},
+        {"label": None, "prediction": "$cat^$", "count": 31, "files": {b: 31}},
+        {"label": "dog", "prediction": "$cat^$", "count": 1, "files": {b: 1}},
+    ]
+
+
+def test_a_report_without_a_mistake(grid):
+    darkparse.evaluate("base.cfg", "set", report="out")
+    assert "There is no mistake." in Page("out/index.html").texts

@@ -1,0 +1,3 @@
+"""Shares the datasets' model and images."""
+
+from tests.datasets.conftest import grid  # noqa: F401
