@@ -217,7 +217,7 @@ def test_thresholds_work_where_names_are_digits_and_the_total_has_its_best(brows
     browser.visit("out")
     assert browser.ask("texts('#classes tfoot td').at(-1)") == "0.664"
     option = shlex.split(browser.ask("one('#thresholds').textContent"))
-    assert cli("detect", shared / "data/images/dog.jpg", *model, *option, "--format", "json").exit_code == 0
+    assert cli("detect", shared / "data/images/dog.jpg", *model, *option, "--format", "jsonl").exit_code == 0
 
 
 @EACH_BROWSER

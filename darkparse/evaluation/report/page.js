@@ -196,7 +196,7 @@ function setUpMatrix() {
   }
   // A cell that gets the focus must not lie under the headings.
   const { offsetWidth, offsetHeight } = one("#matrix thead td");
-  one("#confusion .scroll").style.scrollPadding = `${offsetHeight}px 0 0 ${offsetWidth}px`;
+  one("#confusion .scroll").style.scrollPadding = `${offsetHeight}px 4em 0 ${offsetWidth}px`;
 }
 
 function sortBy(heading) {
