@@ -39,7 +39,7 @@ _Cell = tuple[int, int, int]  # the ground truth's class, the prediction's, and 
 def write_report(path: Path, result: Scores | Accuracy, review: Review, read: Read, title: str, about: str) -> None:
     classes, in_matrix = _classes_shown(review, MAX_CLASSES), _classes_shown(review, MAX_MATRIX_CLASSES)
     commonest = _commonest_mistakes(review)
-    linked = np.isin([review.label_class, review.found_class], [*in_matrix, NONE]).all(0)
+    linked = np.isin(review.label_class, [*in_matrix, NONE]) & np.isin(review.found_class, [*in_matrix, NONE])
     for label, found, _ in (cell for cells in commonest.values() for cell in cells):
         linked |= (review.label_class == label) & (review.found_class == found)
     data = examples_of(review, linked, read) | {
