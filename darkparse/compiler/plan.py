@@ -1,5 +1,6 @@
 """A graph while its nodes are being turned into kernel calls, and what comes of that."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -32,6 +33,13 @@ class Slice(NamedTuple):
 
     buffer: Buffer
     view: View
+
+    def at(self, source: int) -> View:
+        """As the input of this number."""
+        return self.view._replace(source=source)
+
+    def channels(self, first: int, count: int) -> "Slice":
+        return Slice(self.buffer, self.view._replace(offset=self.view.offset + first, channels=count))
 
 
 class Output(NamedTuple):
@@ -70,17 +78,21 @@ class Inputs:
     def view(self, part: Slice) -> View:
         if part.buffer not in self.buffers:
             self.buffers.append(part.buffer)
-        return part.view._replace(source=self.buffers.index(part.buffer))
+        return part.at(self.buffers.index(part.buffer))
 
 
 class Planner(Edit):
-    """Each tensor of the old graph is `stored` channels-last, or `present` under its own name, or both."""
+    """Each tensor of the old graph is `stored` channels-last, or `present` under its own name, or both.
+
+    It is `live` if a parameter's gradient passes through it, which is only so in training: see `Tape`.
+    """
 
     def __init__(self, old: Graph, shapes: Shapes, target: Target, precision: str = "fp32") -> None:
         super().__init__(old)
-        self.shapes, self.target, self.precision, (image,) = shapes, target, precision, old.inputs
+        self.shapes, self.target, self.precision, image = shapes, target, precision, old.inputs[0]
         self.stored: dict[str, list[Slice]] = {}
-        self.present = {image.name}
+        self.present = {port.name for port in old.inputs}
+        self.live: set[str] = set()
         self.makers = {name: node for node in old.nodes for name in node.outputs}
         self._calls: dict[str, Call] = {}
         self._reasons: dict[str, str] = {}
@@ -103,6 +115,13 @@ class Planner(Edit):
 
     def is_done(self, node: Node) -> bool:
         return id(node) in self._absorbed or node.outputs[0] in self.present
+
+    def is_worth_a_kernel(self, node: Node) -> bool:
+        """Only a convolution repays a change of layout."""
+        return node.op == "Conv" or any(name in self.stored for name in node.inputs)
+
+    def record(self, output: str, backward: Callable[[Any, Slice], None]) -> None:
+        """A rule's backward pass, which training calls with the tape and the gradient of `output`."""
 
     def add(self, kernel: Kernel, inputs: Inputs, name: str, *parameters: NDArray[Any]) -> Slice:
         """`name` is for reports. A node stands for the call until the end, so that an unused one drops out."""
@@ -131,15 +150,19 @@ class Planner(Edit):
             self.stored[name] = [self.joined(self.stored[name], name)]
         return self.stored[name]
 
-    def planes(self, name: str) -> Buffer:
+    def planes(self, name: str) -> Buffer | None:
         """One of onnxruntime's tensors as it is, channels first."""
+        if name in self.stored:
+            return None
         return Buffer(int(np.prod(self.shapes[name])), external=True, name=self._checked(name).name)
 
     def whole(self, name: str) -> Slice:
         """The tensor in one piece, of which whole vectors can be read."""
-        parts = self.slices(name)
-        self.stored[name] = [self.in_vectors(parts[0], name) if len(parts) == 1 else self.joined(parts, name)]
+        self.stored[name] = [self.in_one(self.slices(name), name)]
         return self.stored[name][0]
+
+    def in_one(self, parts: list[Slice], name: str) -> Slice:
+        return self.in_vectors(parts[0], name) if len(parts) == 1 else self.joined(parts, name)
 
     def in_vectors(self, part: Slice, name: str) -> Slice:
         fits = part.view.offset + self.target.padded(part.view.channels) <= part.view.pixel_stride

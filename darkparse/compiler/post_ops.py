@@ -1,6 +1,7 @@
-"""ONNX's elementwise nodes as a kernel's epilogue. So an activation is defined once, by its nodes."""
+"""ONNX's elementwise nodes as a kernel's epilogue. So an activation and its gradient are defined once, by its nodes."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,7 +9,8 @@ import numpy as np
 from darkparse.compiler.kernels.epilogue import Epilogue, Op, Operand, Result
 from darkparse.compiler.kernels.quantized import int8_gain
 from darkparse.compiler.plan import Inputs, Planner
-from darkparse.graph.builder import Graph, Node, Value
+from darkparse.graph.builder import Graph, Node
+from darkparse.graph.editing import Edit
 
 _MOST_NODES = 20
 
@@ -21,7 +23,7 @@ class _Ops(list[Op]):
 
 def _leaky(do: _Ops, x: Operand, alpha: float = 0.01) -> Result:
     scaled = do("multiply", x, alpha)
-    return do("maximum", x, scaled) if 0 <= alpha <= 1 else do("if_positive", x, x, scaled)
+    return do("maximum", x, scaled) if 0 <= alpha <= 1 else do("if_above", x, 0.0, x, scaled)
 
 
 def _clip(do: _Ops, x: Operand, low: Operand = -np.inf, high: Operand = np.inf) -> Result:
@@ -29,7 +31,7 @@ def _clip(do: _Ops, x: Operand, low: Operand = -np.inf, high: Operand = np.inf) 
 
 
 def _elu(do: _Ops, x: Operand, alpha: float = 1.0) -> Result:
-    return do("if_positive", x, x, do("multiply", do("exp_minus_one", x), alpha))
+    return do("if_above", x, 0.0, x, do("multiply", do("exp_minus_one", x), alpha))
 
 
 # Each takes the node's inputs, then its attributes by name, with ONNX's defaults.
@@ -64,14 +66,10 @@ class PostOps(NamedTuple):
     def output(self) -> str:
         return self.nodes[-1].outputs[0] if self.nodes else self.start
 
-    def is_monotonic(self, planner: Planner) -> bool:
-        """Whether the maximum of its results is its result for the maximum."""
-        return all(
-            node.op in _MONOTONIC
-            and node.attributes.get("alpha", 0) >= 0
-            and all(name in planner.old.constants for name in node.inputs[1:])
-            for node in self.nodes
-        )
+    def operands(self, graph: Graph) -> list[str]:
+        """The other tensors that they read."""
+        inside = {self.start, *(node.outputs[0] for node in self.nodes)}
+        return [name for node in self.nodes for name in node.inputs if not (name in inside or name in graph.constants)]
 
     def fused(self, planner: Planner, inputs: Inputs) -> tuple[Epilogue, float]:
         """As an epilogue, and the scale of the result. The other tensors that it reads are added to `inputs`.
@@ -85,6 +83,26 @@ class PostOps(NamedTuple):
         return epilogue, scale
 
 
+def is_monotonic(node: Node, graph: Graph) -> bool:
+    """Whether the maximum of its results is its result for the maximum."""
+    is_unary = all(name in graph.constants for name in node.inputs[1:])
+    return node.op in _MONOTONIC and node.attributes.get("alpha", 0) >= 0 and is_unary
+
+
+def pool_before_activation(graph: Graph, live: set[str]) -> Graph:
+    """A max-pool with a stride moves ahead of a `live` monotonic activation, which then has fewer values to work on."""
+    edit = Edit(graph)
+    for node in edit.pending():
+        pool = edit.only_reader(node, "MaxPool") if node.outputs[0] in live else None
+        if pool and max(pool.attributes.get("strides", [1])) > 1 and is_monotonic(node, graph):
+            edit.absorb(pool)
+            edit.keep(replace(pool, inputs=node.inputs[:1], outputs=node.outputs))
+            edit.keep(replace(node, inputs=[*node.outputs, *node.inputs[1:]], outputs=pool.outputs))
+        else:
+            edit.keep(node)
+    return edit.finish()
+
+
 def scale_of(planner: Planner, name: str) -> float:
     """The scale of a tensor that was just quantized and dequantized as `convert` does it, and otherwise 0."""
     last = planner.makers.get(name)
@@ -96,13 +114,6 @@ def scale_of(planner: Planner, name: str) -> float:
             is_usual = scale.dtype == np.float32 and zero.dtype == np.int8 and not (zero or same_zero)
             return float(scale.item()) if is_usual and 1e-30 < scale == same_scale else 0
     return 0
-
-
-def epilogue_of(function: Callable[[Value], Value]) -> Epilogue:
-    """For a function of one tensor, such as an activation."""
-    graph = Graph()
-    function(graph.input("x", ()))
-    return _translated(PostOps("x", graph.nodes), graph, dict[str, Operand]().__getitem__)
 
 
 def _translated(post_ops: PostOps, graph: Graph, other_tensor: Callable[[str], Operand]) -> Epilogue:
@@ -124,7 +135,8 @@ def _translated(post_ops: PostOps, graph: Graph, other_tensor: Callable[[str], O
 def post_ops_after(planner: Planner, start: str, first: Node | None = None) -> PostOps:
     """The longest that a kernel can compute as it makes `start`.
 
-    With a `first` node, `start` is stored already and may have other readers.
+    With a `first` node, `start` is stored already and may have other readers. A live node that reads a second tensor
+    stands alone, so that the backward pass of an activation needs only one.
     """
     shape, best = planner.tensor_shape(start), PostOps(start, [])
     nodes: list[Node] = []
@@ -132,6 +144,12 @@ def post_ops_after(planner: Planner, start: str, first: Node | None = None) -> P
 
     def fits(node: Node | None) -> bool:
         if node is None or node.op not in TRANSLATIONS or planner.is_done(node) or node in nodes:
+            return False
+        if (
+            node.outputs[0] in planner.live
+            and node is not first
+            and PostOps(start, [*nodes, node]).operands(planner.old)
+        ):
             return False
         if node.op in _PAIRED and not planner.only_reader(node, _PAIRED[node.op]):  # which is then taken next
             return False

@@ -98,7 +98,7 @@ class Stage:
     touched: Sequence[Buffer] = ()
 
 
-class Layout(NamedTuple):
+class MemoryPlan(NamedTuple):
     """Offsets in bytes, into the memory that all threads share or, for a `private` buffer, into each thread's own."""
 
     offsets: dict[Buffer, int]
@@ -114,7 +114,7 @@ class Tables(NamedTuple):
     calls: list[list[int]]
     buffers: list[list[int]]
     externals: list[Buffer]
-    layout: Layout
+    layout: MemoryPlan
 
 
 class Schedule:
@@ -142,8 +142,9 @@ class Schedule:
                 self.close()
             (self._late if when == "late" else self.stages).append(Stage([step]))
 
-    def add_host(self, host: object, touched: Sequence[Buffer] = ()) -> None:
-        self.close()
+    def add_host(self, host: object, touched: Sequence[Buffer] = (), when: Literal["now", "early"] = "now") -> None:
+        if when == "now":
+            self.close()
         self.stages.append(Stage(host=host, touched=touched))
 
     def close(self) -> int:
@@ -195,7 +196,7 @@ class Schedule:
             stages.append([jobs, whole_batch, first, len(calls)])
         return Tables(stages, calls, buffers, list(slots), layout)
 
-    def layout(self) -> Layout:
+    def layout(self) -> MemoryPlan:
         """Without a fixed batch, the shared memory's offsets and size are for each image."""
         by_stage: dict[Buffer, list[int]] = {}
         by_step: dict[Buffer, list[int]] = {}
@@ -213,7 +214,7 @@ class Schedule:
         }
         shared = {buffer: lifetime for buffer, lifetime in by_stage.items() if buffer not in private}
         (own_offsets, private_bytes), (offsets, shared_bytes) = _placed(private, 1), _placed(shared, self.images or 1)
-        return Layout(own_offsets | offsets, set(private), shared_bytes, private_bytes)
+        return MemoryPlan(own_offsets | offsets, set(private), shared_bytes, private_bytes)
 
 
 def _placed(lifetimes: dict[Buffer, list[int]], images: int) -> tuple[dict[Buffer, int], int]:

@@ -10,11 +10,12 @@ from darkparse.compiler.target import this_cpu
 from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import write_weights
 from darkparse.errors import DarkparseWarning, DeviceError, ModelError
-from darkparse.training.engines import install, open_engine
+from darkparse.training.engines import install, kernels, open_engine
 from darkparse.training.graph import build_training_graph
 from tests.nets import CASES
 from tests.training.small import HEAD, NETS, POOL, REGION, conv, error, net, seeded, seeded_weights
 from tools import benchmark_training
+from tools.conformance import ROOT
 
 TOLERANCE = 2e-4
 
@@ -23,6 +24,10 @@ KINKED = ("relie", "ramp", "relu6", "hardtan", "lhtan", "selu", "plse", "hard_mi
 MORE_NETS = {
     "smooth": net(8, 8) + "".join(conv(6, activation=name) for name in SMOOTH) + HEAD + REGION,
     "kinked": net(8, 8) + "".join(conv(6, activation=name) for name in KINKED) + HEAD + REGION,
+    "excited": net(12, 8) + conv(24, activation="swish") + "[avgpool]\n" + conv(4, 1, "swish", 0)
+    + conv(24, 1, "logistic", 0) + "[scale_channels]\nfrom=-4\n" + conv(8, dilation=2) + "[dropout]\n"
+    + "[shortcut]\nfrom=0\n" + conv(32, stride=2) + "[shortcut]\nfrom=-2\nactivation=leaky\n" + HEAD + REGION,
+    "implicit": net(8, 8) + conv(6) + "[implicit]\nfilters=6\n[scale_channels]\nfrom=-2\n" + HEAD + REGION,
     "others": net(16, 12) + conv(6) + "[local_avgpool]\nsize=3\nstride=2\n[batchnorm]\n" + conv(6, activation="tanh")
     + "[dropout]\n[shortcut]\nfrom=-3\nweights_type=per_channel\nweights_normalization=relu\n[upsample]\nstride=-2\n"
     + "[connected]\noutput=9\nactivation=tanh\n[connected]\noutput=4\nactivation=linear\n[softmax]\n",
@@ -89,9 +94,9 @@ def use_standard_operators(monkeypatch):
     monkeypatch.setattr("darkparse.training.engines.standard.FLOPS_WORTH_COMPILING", np.inf)
 
 
-def assert_kernels_are_right(monkeypatch, given, threads=1, **other_machine):
+def assert_kernels_are_right(monkeypatch, given, threads=1, **other_cpu):
     monkeypatch.setattr(
-        "darkparse.training.engines.standard.this_cpu", lambda count: replace(this_cpu(count), **other_machine)
+        "darkparse.training.engines.standard.this_cpu", lambda count: replace(this_cpu(count), **other_cpu)
     )
     with closing(open_engine("onnxruntime", "cpu", threads)) as engine:
         found = run(engine, *given)
@@ -107,9 +112,24 @@ def test_kernels_give_what_standard_operators_give(name, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", NETS)
 @pytest.mark.parametrize(("threads", "lanes", "registers"), [(2, 16, 32), (3, 8, 16), (2, 4, 32)])
-def test_kernels_are_right_for_other_machines(name, threads, lanes, registers, monkeypatch):
+def test_kernels_are_right_for_other_cpus(name, threads, lanes, registers, monkeypatch):
     """Two threads cannot share three images evenly, so they share each kernel's items instead."""
     assert_kernels_are_right(monkeypatch, case(name), threads, lanes=lanes, registers=registers)
+
+
+ELEMENTWISE = [name for name in (*SMOOTH, *KINKED, "leaky", "relu") if not name.startswith("normalize")]
+
+
+@pytest.mark.parametrize("text", [
+    (ROOT / "cfg/yolov2.cfg").read_text().replace("filters=1024", "filters=32"),
+    MORE_NETS["excited"],
+    net(8, 8) + "".join(conv(6, activation=name, bn=bn) for name in ELEMENTWISE for bn in (0, 1)) + HEAD + REGION,
+], ids=["yolov2", "excited", "activations"])  # fmt: skip
+def test_every_layer_trains_on_a_kernel(text, monkeypatch):
+    network, weights = seeded(text)
+    monkeypatch.setattr(kernels, "Runnable", lambda *_: None)
+    monkeypatch.setattr(kernels, "OperatorPasses", lambda graph, *_: pytest.fail(f"no kernel: {graph.nodes}"))
+    kernels.KernelPasses(build_training_graph(network, weights, [len(network.layers) - 2], 2, 0), this_cpu(2))
 
 
 def test_the_first_of_equal_values_wins_a_pool(monkeypatch):
@@ -144,10 +164,10 @@ def test_a_gradient_is_the_slope_of_the_forward_pass(text, standard):
     for name in (name for name in found if name.endswith("kernel")):
         length = np.linalg.norm(found[name])
         nudge = found[name] / length * 2e-3
-        up, along_y = (
+        up, down = (
             next(iter(standard.forward(feeds | {name: feeds[name] + step}).values())) for step in (nudge, -nudge)
         )
-        assert np.sum((up - along_y) * delta) / 4e-3 == pytest.approx(length, rel=0.02)
+        assert np.sum((up - down) * delta) / 4e-3 == pytest.approx(length, rel=0.02)
 
 
 @pytest.mark.parametrize("name", UNTRAINABLE)

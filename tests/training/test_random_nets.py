@@ -6,20 +6,19 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from darkparse.compiler.kernels import memory
-from darkparse.compiler.kernels.learning import winograd
+from darkparse.compiler import convolution
+from darkparse.compiler.kernels import memory, winograd_gradient
 from darkparse.compiler.target import this_cpu
 from darkparse.runtime import machine_code
-from darkparse.training.engines.fused import convolution
-from darkparse.training.engines.fused.passes import FusedPasses
-from darkparse.training.engines.fused.program import Runnable
+from darkparse.training.engines.kernels import KernelPasses, Runnable
 from darkparse.training.engines.operators import OperatorPasses
 from darkparse.training.graph import build_training_graph
 from tests.training.small import error, seeded
 from tools.fuzz_kernels import fenced, give_each_its_own
 from tools.random_nets import random_network
 
-ACTIVATIONS = ["logistic", "swish", "mish", "tanh"]  # at a kink, the last bit of a value decides its whole gradient
+# At a kink, the last bit of a value decides its whole gradient.
+ACTIVATIONS = ["logistic", "swish", "mish", "tanh", "gelu", "loggy", "elu"]
 TOLERANCE = 2e-3  # batch norm over a few values magnifies rounding
 
 
@@ -52,13 +51,13 @@ def test_kernels_give_the_operators_gradients_within_their_buffers(seed, monkeyp
     monkeypatch.setattr(memory, "allocate", fenced(pick([True, True, False])))
     monkeypatch.setattr(machine_code, "cached_code", lambda _, make: make())
     monkeypatch.setattr(convolution, "_FEWEST_TILES_PER_IMAGE", pick([0, 1000]))
-    monkeypatch.setattr(winograd, "_CACHED_FLOATS", 0)
-    monkeypatch.setattr(winograd, "_FEWEST_SLOTS", pick([2, 24]))
+    monkeypatch.setattr(winograd_gradient, "_CACHED_FLOATS", 0)
+    monkeypatch.setattr(winograd_gradient, "_FEWEST_SLOTS", pick([2, 24]))
     monkeypatch.setattr("darkparse.compiler.target._CYCLES_PER_ITEM", pick([100, 30_000]))
     if seed % 2:
         keep_buffers_apart(monkeypatch)
     feeds = {name: memory.placed(array) for name, array in feeds.items()}
     target = replace(this_cpu(threads), lanes=lanes, registers=16 if lanes == 8 else pick([16, 32]))
-    kernels = FusedPasses(training, target)
+    kernels = KernelPasses(training, target)
     found = kernels.forward(feeds) | kernels.backward([delta])
     assert not {name: size for name in expected if not (size := error(found[name], expected[name])) < TOLERANCE}, text

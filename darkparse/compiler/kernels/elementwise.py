@@ -112,3 +112,38 @@ class Shuffle(Kernel):
                 (output + number).store((source + places.int32(number)).load(1))
 
         return [Phase(items, write)]
+
+
+@dataclass(frozen=True)
+class Interleave(Kernel):
+    """Pixel (y, x) is pixel (y // 2, x // 2) of source number y % 2 * 2 + x % 2.
+
+    It puts together the input gradient of a convolution of stride 2.
+    """
+
+    sources: tuple[View, ...]
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        first, *_, last = self.sources
+        return first.height + last.height, first.width + last.width, first.channels
+
+    def phases(self) -> list[Phase]:
+        (height, width, _), rows = self.shape, self.sources[0].height
+        items = self.target.items(rows, height * width * self.pixel_stride / self.lanes * 2)
+
+        def write(task: Task) -> None:
+            code, output = task.code, self.output_of(task)
+            with code.loop(*share(task.item, items, rows)) as y:
+                for number, view in enumerate(self.sources):
+                    source = view.start(task) + y * (view.width * view.pixel_stride)
+                    destination = output + ((y * 2 + number // 2) * width + number % 2) * self.pixel_stride
+                    with (
+                        code.when(y < view.height),
+                        code.loop(0, view.width) as x,
+                        code.loop(0, self.pixel_stride, self.lanes) as channel,
+                    ):
+                        value = (source + (x * view.pixel_stride + channel)).load(self.lanes)
+                        (destination + (x * (2 * self.pixel_stride) + channel)).store(value)
+
+        return [Phase(items, write)]

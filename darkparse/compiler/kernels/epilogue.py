@@ -1,13 +1,14 @@
 """The elementwise operations that a kernel applies to a value before storing it: an activation, a residual, or both.
 
-Only primitive operations are written here. Which of them make up an activation is the caller's business.
+Only primitive operations are written here, each with its derivative. Which of them make up an activation is the
+caller's business, and its gradient follows by the chain rule.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from math import log
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -53,7 +54,7 @@ OPERATIONS: dict[str, Callable[..., Vector]] = {
     "maximum": Vector.max,
     "minimum": Vector.min,
     "round_to_int8": lambda x: x.max(-128).min(127) + ROUNDER - ROUNDER,
-    "if_positive": lambda x, yes, no: x.if_above(0, yes, no),
+    "if_above": Vector.if_above,
     "exp_minus_one": lambda x: _exp(x, 1),
     "sigmoid": lambda x: x.like(1) / (_exp(x * -1) + 1),
     "tanh": _tanh,
@@ -76,6 +77,37 @@ class Op(NamedTuple):
     operands: tuple[Operand, ...]
 
 
+_Term = Any
+"""An operand, or an `Op` whose operands are terms."""
+
+
+def _plus(a: _Term, b: _Term) -> _Term:
+    return b if a == 0 else a if b == 0 else Op("add", (a, b))
+
+
+def _times(a: _Term, b: _Term) -> _Term:
+    return 0.0 if 0 in (a, b) else b if a == 1 else a if b == 1 else Op("multiply", (a, b))
+
+
+def _minus(a: _Term, b: _Term) -> _Term:
+    return a if b == 0 else Op("subtract", (a, b))
+
+
+# Each takes the operation's result, its operands, and then the derivatives of those.
+_DERIVATIVES: dict[str, Callable[..., _Term]] = {
+    "add": lambda y, a, b, da, db: _plus(da, db),
+    "subtract": lambda y, a, b, da, db: _minus(da, db),
+    "multiply": lambda y, a, b, da, db: _plus(_times(da, b), _times(db, a)),
+    "divide": lambda y, a, b, da, db: Op("divide", (_minus(da, _times(db, y)), b)),
+    "maximum": lambda y, a, b, da, db: Op("if_above", (a, b, da, db)),
+    "minimum": lambda y, a, b, da, db: Op("if_above", (b, a, da, db)),
+    "if_above": lambda y, a, b, yes, no, da, db, d_yes, d_no: Op("if_above", (a, b, d_yes, d_no)),
+    "exp_minus_one": lambda y, x, dx: _times(dx, _plus(y, 1.0)),
+    "sigmoid": lambda y, x, dx: _times(dx, _minus(y, _times(y, y))),
+    "tanh": lambda y, x, dx: _times(dx, _minus(1.0, _times(y, y))),
+    "tanh_of_softplus": lambda y, x, dx: _times(dx, _times(Op("sigmoid", (x,)), _minus(1.0, _times(y, y)))),
+}
+
 Finish = Callable[[Vector, Number, Number], Vector]
 """From a value, its pixel's number and its first channel to what is stored."""
 
@@ -97,15 +129,45 @@ class Epilogue:
         starts = {view: view.start(task) for view in self.views}
 
         def finish(own: Vector, pixel: Number, channel: Number) -> Vector:
-            def value_of(operand: Operand) -> Vector:
-                if isinstance(operand, View):  # a tensor of one pixel applies to every pixel
-                    place = channel + pixel * operand.pixel_stride if operand.height * operand.width > 1 else channel
-                    return (starts[operand] + place).load(own.lanes)
-                return values[operand.ops] if isinstance(operand, Result) else own.like(operand)
+            def load(view: View) -> Vector:  # a tensor of one pixel applies to every pixel
+                place = channel + pixel * view.pixel_stride if view.height * view.width > 1 else channel
+                return (starts[view] + place).load(own.lanes)
 
-            values = [own]
-            for op in self.ops:
-                values.append(OPERATIONS[op.operation](*map(value_of, op.operands)))
-            return values[-1]
+            return self.apply(own, load)
 
         return finish
+
+    def apply(self, own: Vector, load: Callable[[View], Vector]) -> Vector:
+        def value_of(operand: Operand) -> Vector:
+            if isinstance(operand, View):
+                return load(operand)
+            return values[operand.ops] if isinstance(operand, Result) else own.like(operand)
+
+        values = [own]
+        for op in self.ops:
+            values.append(OPERATIONS[op.operation](*map(value_of, op.operands)))
+        return values[-1]
+
+    def backward(self, source: View, wanted: View, read: Callable[[View], View] = lambda view: view) -> "Epilogue":
+        """From the gradient of the result to that of the `wanted` view. `source` holds what this epilogue started from.
+
+        `read` is asked where to find each view that the derivative depends on. A derivative of 1 gives no operations.
+        """
+        terms: list[tuple[_Term, _Term]] = [(source, float(source == wanted))]
+        for op in self.ops:
+            pairs = (terms[one.ops] if isinstance(one, Result) else (one, float(one == wanted)) for one in op.operands)
+            values, derivatives = zip(*pairs, strict=True)
+            result = Op(op.operation, values)
+            terms.append((result, _DERIVATIVES[op.operation](result, *values, *derivatives)))
+        ops: list[Op] = []
+
+        @cache
+        def operand(term: _Term) -> _Term:
+            if not isinstance(term, Op):
+                return read(term) if isinstance(term, View) else term
+            ops.append(Op(term.operation, tuple(map(operand, term.operands))))
+            return Result(len(ops))
+
+        if (derivative := terms[-1][1]) != 1:
+            operand(Op("multiply", (Result(0), derivative)))
+        return Epilogue(tuple(ops))

@@ -9,10 +9,9 @@ from onnxruntime import OrtValue
 from darkparse.darknet.weights import Arrays
 from darkparse.detection.nms import Floats
 from darkparse.graph.builder import Graph
+from darkparse.graph.gradients import DELTA, GRADIENT, differentiate
 from darkparse.runtime.session import Session, explained
 from darkparse.runtime.shapes import static_shapes
-from darkparse.training.gradients.rules import EXPANSIONS, RULES
-from darkparse.training.gradients.tape import DELTA, GRADIENT, differentiate
 
 
 class OperatorPasses:
@@ -23,7 +22,7 @@ class OperatorPasses:
 
     def __init__(self, graph: Graph, heads: Sequence[str], wanted: Sequence[str], device: str, threads: int) -> None:
         self._outputs, self._heads, self._device = [port.name for port in graph.outputs], heads, device
-        self._graphs = differentiate(graph, static_shapes(graph), heads, wanted, RULES, EXPANSIONS)
+        self._graphs = differentiate(graph, static_shapes(graph), heads, wanted)
         self.gradients = [port.name.removesuffix(GRADIENT) for port in self._graphs[1].outputs]
         self._sessions = [
             Session(one, device, threads, spin=False, deterministic=True, lean=True)

@@ -1,32 +1,32 @@
-"""Batch norm with its activation, forward and backward. Each way is a sum over the batch, then a pass over the map.
+"""Batch norm with its activation, forward and backward. Each is a sum over the batch, then a pass over the tensor.
 
-With `pooling=2`, a 2x2 max-pool follows a rising activation. The winner of each window is then known before the
-statistics are, by the sign of the scale alone, and all but the last pass have a quarter of the work.
+Each item writes partial sums of its own, a `part`, and one kernel adds the parts in order. So timing changes no result.
+
+With `pooling=2`, a 2x2 max-pool comes before the activation. The winner of each window is known before the statistics
+are, by the sign of the scale alone, so all but the first and last passes have a quarter of the work.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import reduce
 
 from darkparse.compiler.ir import Int, Number, Pointer, Vector
 from darkparse.compiler.kernels.epilogue import Epilogue
 from darkparse.compiler.kernels.kernel import Kernel, Phase, Task, View, share
-from darkparse.compiler.kernels.learning.activations import GRADIENTS
 
 _AHEAD = 1024  # floats
 
-Factor = IntEnum("Factor", "MEAN GAIN BIAS INVERSE SLOPE OFFSET", start=0)
-"""The rows of a layer's table of factors, which has a column for each channel. The last two are for the gradient."""
+Coefficient = IntEnum("Coefficient", "MEAN GAIN BIAS INVERSE SLOPE OFFSET", start=0)
+"""The rows of a layer's table, which has a column for each channel. The last two are for the backward pass."""
 
 
 @dataclass(frozen=True)
-class _OverMap(Kernel):
-    """Input 0 is `source`, what the convolution gave. The table of factors is input 1, if the layer is `normalised`."""
+class _OverTensor(Kernel):
+    """Input 0 is `source`, the batch norm's input, and input 1 is the table of coefficients."""
 
     source: View
-    activation: str = "linear"
-    normalised: bool = True
+    activation: Epilogue = field(default_factory=Epilogue)
     pooling: int = 1
 
     @property
@@ -40,30 +40,38 @@ class _OverMap(Kernel):
         wanted = self.target.items(rows, self.source.height * self.source.width * self.pixel_stride / self.lanes)
         return max(count for count in range(1, wanted + 1) if rows % count == 0)
 
-    def _factor(self, task: Task, row: Factor, channel: Number) -> Vector:
+    @property
+    def sum_floats(self) -> int:
+        """Of all the parts of one image."""
+        return 2 * self.pixel_stride * self.parts
+
+    def _coefficient(self, task: Task, row: Coefficient, channel: Number) -> Vector:
         return (task.input(1) + channel + row * self.pixel_stride).load(self.lanes)
 
-    def _prepare(self, task: Task, channel: Number) -> Callable[[Vector], tuple[Vector, Vector]]:
+    def _normaliser(self, task: Task, channel: Number) -> Callable[[Vector], tuple[Vector, Vector]]:
         """From a value to that less its mean, and to the activation's input."""
-        if not self.normalised:
-            return lambda value: (value, value)
-        mean, gain, bias = (self._factor(task, row, channel) for row in (Factor.MEAN, Factor.GAIN, Factor.BIAS))
+        mean, gain, bias = (
+            self._coefficient(task, row, channel) for row in (Coefficient.MEAN, Coefficient.GAIN, Coefficient.BIAS)
+        )
         return lambda value: (centred := value - mean, centred.fma(gain, bias))
 
+    def _activation_gradient(self, value: Vector, dy: Vector) -> Vector:
+        return self.activation.backward(self.source, self.source).apply(dy, lambda _: value)
+
     def _read(self, place: Pointer) -> Vector:
-        """The maps of a batch come from memory, and faster if they are asked for ahead."""
+        """The tensors of a batch come from memory, so they are prefetched."""
         (place + _AHEAD).prefetch()
         return place.load(self.lanes)
 
     def _window(self, view: View, start: Pointer, y: Int, x: Int) -> list[Pointer]:
         corner, steps = start + (y * view.width + x) * (self.pooling * view.pixel_stride), range(self.pooling)
-        return [corner + (along_y * view.width + right) * view.pixel_stride for along_y in steps for right in steps]
+        return [corner + (row * view.width + column) * view.pixel_stride for row in steps for column in steps]
 
     def _each(self, task: Task, prepare: Callable[[Number], Callable[[Int, Int], None]]) -> None:
         """Calls what `prepare` gave for a vector of channels, with each window's row and column."""
         code, (height, width, _), held = task.code, self.shape, self._held
         with code.loop(*share(task.item, self.parts, height // self.pooling)) as y:
-            if held * self.lanes == self.pixel_stride:  # the factors stay in registers
+            if held * self.lanes == self.pixel_stride:  # the coefficients stay in registers
                 writers = [prepare(channel) for channel in range(0, self.pixel_stride, self.lanes)]
                 with code.loop(0, width // self.pooling) as x:
                     for write in writers:
@@ -75,7 +83,7 @@ class _OverMap(Kernel):
     def _sum(
         self, task: Task, prepare: Callable[[Number], Callable[[Int, Int, Vector, Vector], tuple[Vector, Vector]]]
     ) -> Pointer:
-        """Likewise, for two sums, the two rows of this item's part. Each row of the map is added on its own."""
+        """Likewise, for two sums, the two rows of this item's part. Each row of pixels is added on its own."""
         code, (height, width, _), lanes = task.code, self.shape, self.lanes
         part, zero = task.output() + task.item * (2 * self.pixel_stride), code.vector(0, lanes)
         with code.loop(0, 2 * self.pixel_stride, lanes) as channel:
@@ -99,7 +107,7 @@ class _OverMap(Kernel):
 
 
 @dataclass(frozen=True)
-class Moments(_OverMap):
+class Moments(_OverTensor):
     """Each part holds the mean and the variance of its rows. With pooling, input 1 is the scales, and the winners are
     written to input 2."""
 
@@ -139,23 +147,19 @@ class Moments(_OverMap):
         return [Phase(self.parts, write)]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Activate(_OverMap):
-    epilogue: Epilogue
-
+@dataclass(frozen=True)
+class Normalise(_OverTensor):
     def phases(self) -> list[Phase]:
         def write(task: Task) -> None:
             source, output = self.source.start(task), self.output_of(task)
 
             def prepare(channel: Number) -> Callable[[Int, Int], None]:
-                normalise = self._prepare(task, channel)
+                normalise, finish = self._normaliser(task, channel), self.activation.bind(task)
 
                 def activate(y: Int, x: Int) -> None:
                     pixel = y * self.source.width + x
                     _, value = normalise(self._read(source + channel + pixel * self.source.pixel_stride))
-                    (output + channel + pixel * self.pixel_stride).store(
-                        self.epilogue.bind(task)(value, pixel, channel)
-                    )
+                    (output + channel + pixel * self.pixel_stride).store(finish(value, pixel, channel))
 
                 return activate
 
@@ -165,7 +169,7 @@ class Activate(_OverMap):
 
 
 @dataclass(frozen=True, kw_only=True)
-class GradientSums(_OverMap):
+class GradientSums(_OverTensor):
     """Each part holds the sums of the gradient before the activation, and of that times the centred value."""
 
     gradient: View
@@ -175,12 +179,12 @@ class GradientSums(_OverMap):
             starts = {view: view.start(task) for view in (self.source, self.gradient)}
 
             def prepare(channel: Number) -> Callable[[Int, Int, Vector, Vector], tuple[Vector, Vector]]:
-                normalise = self._prepare(task, channel)
+                normalise = self._normaliser(task, channel)
 
                 def add(y: Int, x: Int, total: Vector, weighted: Vector) -> tuple[Vector, Vector]:
                     value, dy = (self._read(self._window(view, starts[view] + channel, y, x)[0]) for view in starts)
                     centred, value = normalise(value)
-                    gradient = GRADIENTS[self.activation](value, dy)
+                    gradient = self._activation_gradient(value, dy)
                     return total + gradient, gradient.fma(centred, weighted)
 
                 return add
@@ -191,7 +195,7 @@ class GradientSums(_OverMap):
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceGradient(_OverMap):
+class BatchNormGradient(_OverTensor):
     """The gradient of `source`, from that of the activated and pooled result. Of equal values, the first wins."""
 
     gradient: View
@@ -202,21 +206,24 @@ class SourceGradient(_OverMap):
             own = self.source._replace(pixel_stride=self.pixel_stride)
 
             def prepare(channel: Number) -> Callable[[Int, Int], None]:
-                normalise, rows = self._prepare(task, channel), (Factor.GAIN, Factor.SLOPE, Factor.OFFSET)
-                factors = [self._factor(task, row, channel) for row in rows if self.normalised]
+                normalise, rows = (
+                    self._normaliser(task, channel),
+                    (Coefficient.GAIN, Coefficient.SLOPE, Coefficient.OFFSET),
+                )
+                coefficients = [self._coefficient(task, row, channel) for row in rows]
 
-                def spread(y: Int, x: Int) -> None:
+                def pass_back(y: Int, x: Int) -> None:
                     window = [normalise(self._read(at)) for at in self._window(self.source, source + channel, y, x)]
                     best = reduce(Vector.max, (value for _, value in window))
                     dy = self._read(gradients + channel + (y * self.gradient.width + x) * self.gradient.pixel_stride)
-                    left = GRADIENTS[self.activation](best, dy)
+                    left = self._activation_gradient(best, dy)
                     for (centred, value), place in zip(window, self._window(own, output + channel, y, x), strict=True):
                         won = best.if_above(value, 0, left) if self.pooling > 1 else left
                         left = left - won
                         # Through the statistics, every value gets a gradient that is linear in itself.
-                        place.store(won.fma(factors[0], centred.fma(*factors[1:])) if factors else won)
+                        place.store(won.fma(coefficients[0], centred.fma(*coefficients[1:])))
 
-                return spread
+                return pass_back
 
             self._each(task, prepare)
 
@@ -241,14 +248,14 @@ class _OverParts(Kernel):
 
         return task.code.fold(0, self.parts, [task.code.vector(0, 1)] * 2, add)
 
-    def _set(self, table: Pointer, **factors: Vector) -> None:
-        for name, value in factors.items():
-            (table + Factor[name.upper()] * self.pixel_stride).store(value)
+    def _set(self, table: Pointer, **coefficients: Vector) -> None:
+        for name, value in coefficients.items():
+            (table + Coefficient[name.upper()] * self.pixel_stride).store(value)
 
 
 @dataclass(frozen=True)
-class Statistics(_OverParts):
-    """From `Moments`, the scales and the biases to the factors. Inputs 3 and 4 get the batch's mean and variance."""
+class BatchStatistics(_OverParts):
+    """From `Moments`, the scales and the biases to the table. Inputs 3 and 4 get the batch's mean and variance."""
 
     epsilon: float
 
@@ -268,22 +275,23 @@ class Statistics(_OverParts):
 
 
 @dataclass(frozen=True)
-class BatchNormGradient(_OverParts):
-    """From `GradientSums` to the bias's gradient. For a batch norm over `count` values, it also completes the factors,
-    input 1, and writes the scale's gradient to input 2."""
+class ParameterGradients(_OverParts):
+    """From `GradientSums` over `count` values to the gradients of the bias and, in input 2, of the scale.
 
-    count: int = 0
+    It also completes the table, input 1.
+    """
+
+    count: int
 
     def phases(self) -> list[Phase]:
         def write(task: Task) -> None:
             with task.code.loop(0, self.channels) as channel:
                 total, weighted = self._totals(task, channel, lambda *pair: [*pair])
+                table, rows = task.input(1) + channel, (Coefficient.GAIN, Coefficient.INVERSE)
+                gain, inverse = ((table + row * self.pixel_stride).load(1) for row in rows)
                 (task.output() + channel).store(total)
-                if self.count:
-                    table = task.input(1) + channel
-                    gain, inverse = ((table + row * self.pixel_stride).load(1) for row in (Factor.GAIN, Factor.INVERSE))
-                    (task.input(2) + channel).store(weighted * inverse)
-                    each = gain / -self.count
-                    self._set(table, slope=each * weighted * inverse * inverse, offset=each * total)
+                (task.input(2) + channel).store(weighted * inverse)
+                each = gain / -self.count
+                self._set(table, slope=each * weighted * inverse * inverse, offset=each * total)
 
         return [Phase(1, write, whole_batch=True)]

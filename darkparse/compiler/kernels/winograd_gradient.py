@@ -1,4 +1,4 @@
-"""The gradient of 3x3 weights by Winograd's way, which is the convolution's own three steps in another order.
+"""The weight gradient of a 3x3 convolution by Winograd's algorithm: the forward pass's three steps in another order.
 
 Inputs and the output's gradient are transformed to points and multiplied. The products are summed over tiles instead of
 channels, and the weights' transform, transposed, takes them back to nine taps.
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from darkparse.compiler.ir import Int, Number, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.kernel import Floats, Kernel, Phase, Task, View, Window, share
-from darkparse.compiler.kernels.learning.packing import Panels
 from darkparse.compiler.kernels.microkernel import MicroTile
+from darkparse.compiler.kernels.packing import Panels
 from darkparse.compiler.kernels.winograd.algorithms import Algorithm, AxisTiles, algorithm, from_points
 from darkparse.compiler.kernels.winograd.tiles import Tile
 from darkparse.compiler.target import LINE, round_up
@@ -47,8 +47,8 @@ class _OfOutputs(AxisTiles):
 
 @dataclass(frozen=True)
 class WinogradGradient(Kernel):
-    """Each image has parts of its own. Or, if `pictures` are given, all share one part and threads share out the
-    filters, which suits small maps with many weights."""
+    """Each image has parts of its own. Or, if `images` are given, all share one part and threads share out the
+    filters, which suits small feature maps with many weights."""
 
     source: View
     gradient: View
@@ -110,7 +110,7 @@ class WinogradGradient(Kernel):
 
     @property
     def _parts_of_workspace(self) -> list[int]:
-        """Where a block's sums, a panel's gradients and a group's inputs start. A tile's half-way values come first."""
+        """Where a microtile's sums, a panel's gradients and a group's inputs start, after a tile's half-way values."""
         sizes = LINE, round_up(self.microtile.rows * self.microtile.panel, LINE), self._plane(self.microtile.panel)
         return [self._points * sum(sizes[:count]) for count in (1, 2, 3)]
 

@@ -1,4 +1,7 @@
-"""The gradient of a convolution's weights as it is defined: each tap's inputs times the output's gradient, summed."""
+"""A convolution's weight gradient as it is defined: each tap's inputs times the output's gradient, summed.
+
+Each item writes partial sums of its own, a `part`, and `Unpack` adds the parts in order. So timing changes no result.
+"""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -7,23 +10,25 @@ from typing import Literal
 from darkparse.compiler.ir import Int, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.kernel import Kernel, Phase, Task, View, Window, share
-from darkparse.compiler.kernels.learning.packing import Panels
 from darkparse.compiler.kernels.microkernel import MicroTile
+from darkparse.compiler.kernels.packing import Panels
 from darkparse.compiler.target import round_up
 
-_LONGEST_RUN = 256  # pixels that a block of sums stays in registers for, in a 1x1 convolution
+_LONGEST_RUN = 256  # pixels that a microkernel tile stays in registers for, in a 1x1 convolution
+
+Kind = Literal["dense", "depthwise", "planes"]
 
 
 @dataclass(frozen=True)
 class WeightGradient(Kernel):
-    """A block's rows are some channels of one tap. For a depthwise convolution they are a line of taps, and for the
-    `planes` of an image, [channel][y][x], a line of taps of a few channels."""
+    """A microkernel tile's rows are some channels of one tap. For a depthwise convolution they are a line of taps, and
+    for the `planes` of an image, [channel][y][x], a line of taps of a few channels."""
 
     source: View
     gradient: View
     along_y: Window
     along_x: Window
-    kind: Literal["dense", "depthwise", "planes"]
+    kind: Kind
 
     def in_long_rows(self) -> "WeightGradient":
         """The same sums. A 1x1 convolution does not care where its rows end."""
