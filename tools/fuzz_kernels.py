@@ -25,8 +25,8 @@ from darkparse.compiler.kernels.winograd.algorithms import LARGEST_BALANCED_TILE
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.target import this_cpu
 from darkparse.darknet.weights import read_weights
-from darkparse.export.precision import int8
-from darkparse.export.precision.probing import peaks
+from darkparse.export import int8
+from darkparse.export.int8 import peaks
 from darkparse.graph.body import build_graph
 from darkparse.runtime import machine_code
 from darkparse.runtime.program import FusedSession, Program, planned

@@ -18,7 +18,7 @@ from darkparse.doctor import cases, features
 from darkparse.doctor.comparison import LAYER_TOLERANCE, box_difference, layer_difference, model_of
 from darkparse.doctor.findings import Finding
 from darkparse.errors import DarkparseError, DeviceError, logger
-from darkparse.export.precision.fp16 import to_fp16
+from darkparse.export.precision import to_fp16
 from darkparse.graph.body import build_graph
 from darkparse.messages import counted
 from darkparse.runtime.devices import available_threads, choose_device

@@ -5,7 +5,7 @@ import pytest
 
 import darkparse
 from darkparse.doctor import cases as fixtures
-from darkparse.errors import ModelError
+from darkparse.errors import ModelError, SourceError
 from darkparse.sources.images import write_image
 from tests.nets import BASE_FLOATS, noise_image, write_case, write_model
 
@@ -46,6 +46,17 @@ def test_int8_is_symmetric_with_7_bit_kernels_and_a_float_head(cli, here, images
     assert (
         darkparse.load("region-passthrough.int8.onnx", size=32).forward(np.zeros((2, 3, 32, 32), "f"))[0].size == 6400
     )
+
+
+def test_a_data_file_calibrates_with_its_training_images(cli, here, images):
+    cfg, (first, *others) = write_case(here, "region-passthrough")[0], sorted(images.iterdir())
+    (here / "train.txt").write_text("".join(f"/gone/darknet/data/images/{path.name}\n" for path in others))
+    (here / "valid.txt").write_text(str(first))
+    (here / "obj.data").write_text("classes = 5\nvalid = data/valid.txt\ntrain = data/train.txt\n")
+    assert "On 3 calibration images" in cli("convert", cfg, "--precision", "int8", "--calibrate", "obj.data").stderr
+    (here / "obj.data").write_text("train = gone.txt\n")
+    with pytest.raises(SourceError, match=r"obj\.data names gone\.txt, which is not there"):
+        darkparse.convert(cfg, precision="int8", calibrate="obj.data")
 
 
 def test_what_cannot_work_is_refused(here):

@@ -2,7 +2,7 @@ import numpy as np
 
 import darkparse
 from darkparse.doctor import cases as fixtures
-from darkparse.export.precision.int8 import to_int8
+from darkparse.export.int8 import to_int8
 from darkparse.graph.dequantise import dequantised
 from darkparse.runtime.session import Session
 from tests.nets import write_case

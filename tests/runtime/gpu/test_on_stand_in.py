@@ -14,8 +14,8 @@ import pytest
 
 import darkparse
 from darkparse.errors import DeviceError
-from darkparse.export.precision.fp16 import to_fp16
-from darkparse.export.precision.int8 import to_int8
+from darkparse.export.int8 import to_int8
+from darkparse.export.precision import to_fp16
 from darkparse.graph.builder import Graph
 from darkparse.runtime.gpu.runner import GpuRunner
 from darkparse.runtime.session import Session

@@ -1,6 +1,6 @@
-"""Static int8 in QuantizeLinear/DequantizeLinear form.
+"""Static int8 quantization in QuantizeLinear/DequantizeLinear form, and the calibration that it rests on.
 
-Every zero point is 0, which TensorRT needs. Kernels have a scale a filter and 7 bits, because with 8 the sums overflow
+Every zero point is 0, which TensorRT needs. Weights have per-filter scales and 7 bits, because with 8 the sums overflow
 on CPUs without VNNI. Convolutions stay in float where they feed a head, and where a trial shows too much noise.
 """
 
@@ -11,8 +11,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from darkparse.export.precision.probing import Array, editable, observe, peaks
-from darkparse.graph.builder import Graph, Node, Value
+from darkparse.graph.builder import Graph, Node, Port, Value
+from darkparse.runtime.devices import available_threads
+from darkparse.runtime.session import Session
+
+Array = NDArray[np.float32]
 
 MAX_NOISE = 0.08  # of a layer's output, as a ratio of root mean squares
 
@@ -69,8 +72,8 @@ def _quantize(graph: Graph, node: Node, input_scale: float) -> Quantized:
 def _try_out(
     graph: Graph, quantized: dict[str, Quantized], scales: dict[str, float], images: Sequence[Array]
 ) -> dict[str, Quantized]:
-    """Run a quantized twin beside each convolution. Its mean error goes into the bias, and the rest is its noise."""
-    trial, measures = editable(graph), []
+    """Run a quantized copy beside each convolution. Its mean error goes into the bias, and the rest is its noise."""
+    trial, measures = _editable(graph), []
     for node in graph.nodes:
         if weights := quantized.get(node.name):
             scale, exact = scales[node.inputs[0]], Value(trial, node.outputs[0])
@@ -78,7 +81,7 @@ def _try_out(
             error = x.op("Conv", weights.kernel * weights.scales[:, None, None, None], weights.bias, **node.attributes)
             error = error - exact
             measures += [value.op("GlobalAveragePool") for value in (error, error * error, exact, exact * exact)]
-    means = iter([values.mean(0).ravel() for values in observe(trial, measures, images)])
+    means = iter([values.mean(0).ravel() for values in _observe(trial, measures, images)])
     chosen = {}
     for name, weights in quantized.items():
         drift, error_square, signal, signal_square = (next(means) for _ in range(4))
@@ -88,7 +91,7 @@ def _try_out(
 
 
 def rewritten(graph: Graph, chosen: dict[str, Quantized], scales: dict[str, float]) -> Graph:
-    result = replace(editable(graph), nodes=[])
+    result = replace(_editable(graph), nodes=[])
     wanted = {name for node in graph.nodes if node.name in chosen for name in (node.inputs[0], node.outputs[0])}
     heads = {port.name for port in graph.outputs}
     restored: dict[str, str] = {}
@@ -115,3 +118,31 @@ def rewritten(graph: Graph, chosen: dict[str, Quantized], scales: dict[str, floa
         if node.outputs[0] not in heads and (stays_integer or node.outputs[0] in wanted):
             quantize(node.outputs[0])
     return result.cut(result.inputs, result.outputs)
+
+
+def _editable(graph: Graph) -> Graph:
+    return replace(graph, nodes=list(graph.nodes), constants=dict(graph.constants), outputs=list(graph.outputs))
+
+
+def _observe(graph: Graph, values: Sequence[Value], images: Sequence[Array]) -> list[Array]:
+    """Each value on every image, stacked along a new first axis."""
+    graph = _by_depth(graph.cut(graph.inputs, [Port(value.name) for value in values]))
+    session = Session(graph, "cpu", available_threads(), in_order=True)
+    results = [session.run({graph.inputs[0].name: image[None]}) for image in images]
+    return [np.stack(parts) for parts in zip(*results, strict=True)]
+
+
+def peaks(graph: Graph, images: Sequence[Array]) -> dict[str, Array]:
+    """The largest magnitude in each float tensor, one for each image."""
+    probed = _editable(graph)
+    names = [graph.inputs[0].name, *(node.outputs[0] for node in graph.nodes if node.op != "Shape")]
+    largest = [Value(probed, name).op("Abs").op("ReduceMax", keepdims=0) for name in names]
+    return dict(zip(names, _observe(probed, largest, images), strict=True))
+
+
+def _by_depth(graph: Graph) -> Graph:
+    """Each tensor is then measured while it is in the cache, and freed, instead of all being kept to the end."""
+    depths: dict[str, int] = {}
+    for node in graph.nodes:
+        depths |= dict.fromkeys(node.outputs, 1 + max((depths.get(name, 0) for name in node.inputs), default=0))
+    return replace(graph, nodes=sorted(graph.nodes, key=lambda node: depths[node.outputs[0]]))
