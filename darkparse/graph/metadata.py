@@ -1,9 +1,18 @@
-"""What a converted file says about itself, and reading a body back from it."""
+"""What a converted file says about itself, and reading a body back from it.
+
+Stored files depend on the exact recipes of the two checksums.
+"""
+
+from __future__ import annotations
 
 import json
+import zlib
+from io import BufferedReader
 from pathlib import Path
 
+import numpy as np
 from google.protobuf.message import DecodeError
+from numpy.typing import NDArray
 
 from darkparse.darknet.reader import parse_network
 from darkparse.darknet.tree import Tree
@@ -15,15 +24,20 @@ from darkparse.files.reading import read_start
 from darkparse.files.wrong_downloads import wrong_download
 from darkparse.graph.body import Body, between
 from darkparse.graph.builder import Graph, Port
-from darkparse.graph.checksums import WeightSums, network_checksum
 from darkparse.graph.layouts import Layout
 from darkparse.graph.serialize import from_proto, read_proto
 
 FORMAT_VERSION = 1
 PRECISIONS = ("fp32", "fp16", "int8")
+COMPILED_DOMAIN = "This model was compiled by darkparse."
+"""How the domain of a compiled file's operators starts."""
 
 _WEIGHTS_KEY = "darkparse_weights_checksum"  # version 0.1 wrote none, and ignores it
 _SIGNATURE = b"\x12\x09darkparse"  # the producer's name, which follows the two bytes of the IR version
+
+_BLOCK_WORDS = 8192
+_PIECE_BYTES = 8 * 8 * _BLOCK_WORDS  # whole blocks, few enough to stay in a core's cache
+_SMALL = 64  # values in a constant that the network's checksum covers
 
 
 def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
@@ -53,12 +67,14 @@ def describe(body: Body, layout: Layout, graph: Graph) -> dict[str, str]:
         "end2end": "False",
     }
     inner = _body_graph(graph, metadata)
-    checksums = {"darkparse_checksum": network_checksum(inner, metadata), _WEIGHTS_KEY: WeightSums().checksum(inner)}
+    checksums = {"darkparse_checksum": _network_checksum(inner, metadata), _WEIGHTS_KEY: _WeightSums().checksum(inner)}
     return metadata | checksums
 
 
 def is_converted(path: Path) -> bool:
-    """Whether darkparse wrote this file, told from its first bytes."""
+    """Whether this is a file that darkparse wrote and can run, told from its name and its first bytes."""
+    if path.name.endswith(".compiled.onnx"):
+        return False
     return path.is_file() and read_start(path, 2 + len(_SIGNATURE), ModelError)[2:] == _SIGNATURE
 
 
@@ -67,7 +83,7 @@ def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
     start = read_start(path, 512, ModelError)
     if kind := wrong_download(start) if start else "empty. Run `darkparse convert` again":
         raise ModelError(f"{path} is {kind}.")
-    sums = WeightSums()
+    sums = _WeightSums()
     try:
         model, weights = read_proto(path, sums.read_into)
     except (DecodeError, UnicodeDecodeError):
@@ -75,6 +91,13 @@ def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
     metadata = {entry.key: entry.value for entry in model.metadata_props}
     if "darkparse_format" not in metadata:
         raise ModelError(f"{path} was not written by darkparse. Make one from a cfg and weights: `darkparse convert`.")
+    if any(opset.domain.startswith(COMPILED_DOMAIN) for opset in model.opset_import):
+        plain = Path(path).with_name(Path(path).name.replace(".compiled", "").replace(".int16", ""))
+        which = plain if is_converted(plain) and plain != Path(path) else "a file from `convert` without --compile"
+        raise ModelError(
+            f"{path} is compiled for other programs, and darkparse loads no library for a model. "
+            f"Give it {which}, or the cfg and weights: they run as fast."
+        )
     try:
         if int(metadata["darkparse_format"]) <= FORMAT_VERSION:
             return _body(from_proto(model, weights), str(path), sums), metadata
@@ -84,10 +107,10 @@ def read_body(path: StrPath) -> tuple[Body, dict[str, str]]:
     raise ModelError(f"{path} was written by a newer darkparse. Upgrade this one, or convert the model again.")
 
 
-def _body(whole: Graph, source: str, sums: WeightSums) -> Body:
+def _body(whole: Graph, source: str, sums: _WeightSums) -> Body:
     metadata = whole.metadata
     graph = _body_graph(whole, metadata)
-    if metadata["darkparse_checksum"] != network_checksum(graph, metadata):
+    if metadata["darkparse_checksum"] != _network_checksum(graph, metadata):
         raise ValueError("its network has changed since it was written")
     if _WEIGHTS_KEY in metadata and metadata[_WEIGHTS_KEY] != sums.checksum(graph):
         raise ValueError("its weights have changed since it was written")
@@ -107,3 +130,47 @@ def _body(whole: Graph, source: str, sums: WeightSums) -> Body:
 def _body_graph(whole: Graph, metadata: dict[str, str]) -> Graph:
     heads = [Port(name) for name in json.loads(metadata["darkparse_heads"])]
     return whole.cut([Port(metadata["darkparse_input"])], heads)
+
+
+def _network_checksum(body: Graph, metadata: dict[str, str]) -> str:
+    """Over all that must agree for the body to run, except the values of large weights."""
+    parts: list[object] = [metadata[f"darkparse_{key}"] for key in ("cfg", "tree", "size", "input", "heads")]
+    for node in body.nodes:
+        parts += [node.domain, node.op, node.name, *node.inputs, *node.outputs]
+        for key, value in sorted(node.attributes.items()):
+            parts += [key, value if isinstance(value, str) else np.array(value, "<f4").tobytes().hex()]
+    for name, array in sorted(body.constants.items()):
+        parts += [name, array.dtype.name, *array.shape, array.tobytes().hex() if array.size <= _SMALL else ""]
+    return f"{zlib.crc32(json.dumps(parts).encode()):08x}"
+
+
+class _WeightSums:
+    """The checksum of the weights. A large one that is read through here is summed while it is still in the cache."""
+
+    def __init__(self) -> None:
+        self._by_buffer: dict[int, bytes] = {}
+
+    def read_into(self, file: BufferedReader, data: NDArray[np.uint8]) -> None:
+        if len(data) <= _PIECE_BYTES:
+            file.readinto(data.data)
+            return
+        sums = []
+        for start in range(0, len(data), _PIECE_BYTES):
+            file.readinto((piece := data[start : start + _PIECE_BYTES]).data)
+            sums.append(_block_sums(piece))
+        self._by_buffer[id(data)] = b"".join(sums)
+
+    def checksum(self, body: Graph) -> str:
+        """Over the opset and every weight."""
+        checksum = body.opset
+        for _, array in sorted(body.constants.items()):
+            sums = self._by_buffer.get(id(array.base)) or _block_sums(array.ravel().view(np.uint8))
+            checksum = zlib.crc32(sums, checksum)
+        return f"{checksum:08x}"
+
+
+def _block_sums(data: NDArray[np.uint8]) -> bytes:
+    """Each block as the sum of its 64-bit words, and any last bytes as they are. Adding is far quicker than a CRC."""
+    count = len(data) // 8
+    sums = np.add.reduceat(np.frombuffer(data, "<u8", count), np.arange(0, count, _BLOCK_WORDS))
+    return sums.tobytes() + data[8 * count :].tobytes()
