@@ -31,6 +31,23 @@ def mobile_python() -> Path:
     return _environment(["--no-deps", "ncnn", "pnnx", "MNN", "ai-edge-litert", "numpy", "typing-extensions"])
 
 
+def runtime_python(release: str | None) -> Path:
+    """One that has only Pillow and this release of onnxruntime, or the newest."""
+    return _environment([f"onnxruntime=={release}" if release else "onnxruntime", "pillow"])
+
+
+def cpp_program(source: Path, folder: Path) -> Path:
+    """Build a program in `folder` with g++, on conda-forge's onnxruntime, which micromamba installs on first use."""
+    cache = platformdirs.user_cache_path("darkparse-peers", ensure_exists=True)
+    prefix, program = cache / "onnxruntime-cpp", folder / source.stem
+    if not (prefix / "lib/libonnxruntime.so").exists():
+        places = "-r", cache / "mamba", "-p", prefix
+        subprocess.run(["micromamba", "create", "-qy", *places, "-c", "conda-forge", "onnxruntime-cpp"], check=True)
+    paths = f"-I{prefix}/include/onnxruntime/core/session", f"-L{prefix}/lib", f"-Wl,-rpath,{prefix}/lib"
+    subprocess.run(["g++", "-std=c++17", source, *paths, "-lonnxruntime", "-o", program], check=True)
+    return program
+
+
 def _environment(packages: list[str]) -> Path:
     key = hashlib.sha256(repr([sys.version, packages]).encode()).hexdigest()[:12]
     folder = platformdirs.user_cache_path("darkparse-peers", ensure_exists=True) / key

@@ -12,7 +12,7 @@ Its first output is empty, and is the next such node's last input, which holds t
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,6 +22,8 @@ from darkparse.compiler.ir import Function, Int, Module, Number, Pointer
 from darkparse.compiler.schedule import (
     FIRST_EXTERNAL_SLOT,
     MOST_BUFFERS,
+    PRIVATE_SLOT,
+    SHARED_SLOT,
     Buffer,
     BufferRow,
     CallRow,
@@ -29,7 +31,7 @@ from darkparse.compiler.schedule import (
     StageRow,
     Tables,
 )
-from darkparse.compiler.target import Target
+from darkparse.compiler.target import LINE, Target, round_up
 from darkparse.runtime import c_api
 
 Words = NDArray[np.int64]
@@ -50,7 +52,7 @@ _Record = IntEnum("_Record", "START FIRST_STAGE END_OF_STAGES INPUTS OUTPUTS TEN
 _Job = IntEnum("_Job", "PROGRAM FRAME STAGE JOBS", start=0)
 
 _OPERATOR_VERSION, _VARIADIC = 16, 2
-_UNUSED_CALLBACKS = [1, 8]  # without CreateKernel and KernelCompute, onnxruntime takes the two that can report errors
+_UNUSED_CALLBACKS = 0, 7  # without CreateKernel and KernelCompute, onnxruntime takes the two that can report errors
 
 
 class Segment(NamedTuple):
@@ -63,15 +65,21 @@ class Segment(NamedTuple):
 
 def source_of(schedule: Schedule, target: Target) -> Source:
     module = Module(target)
-    entries = define_callbacks(module)
+    entries = define_callbacks(module, module.define("create", _create), module.define("compute", _compute))
     entries += [module.define(key, phase.as_function) for key, phase in schedule.functions.items()]
     return Source(str(module), entries, target.triple, target.cpu, target.features)
 
 
+def header_words(name: str) -> list[int]:
+    """The struct of an operator with this name, and the rest of the header, without addresses."""
+    words = [_OPERATOR_VERSION] + [0] * (Header.END - 1)
+    words[Header.NAME : Header.API] = np.array([name, ATTRIBUTE], "S8").view(np.int64).tolist()
+    return words
+
+
 def program_words(tables: Tables, segments: Sequence[Segment]) -> tuple[Words, list[int]]:
     """A program that is still to be `link`ed, and where each segment's record starts in it."""
-    words, starts = [_OPERATOR_VERSION] + [0] * (Header.END - 1), []
-    words[Header.NAME : Header.API] = np.array([NAME, ATTRIBUTE], "S8").view(np.int64).tolist()
+    words, starts = header_words(NAME), []
     for place, rows in zip(range(Header.STAGES, Header.END), tables[:3], strict=True):
         words[place] = len(words)
         words += (word for row in rows for word in row)
@@ -83,14 +91,54 @@ def program_words(tables: Tables, segments: Sequence[Segment]) -> tuple[Words, l
     return np.array(words, np.int64), starts
 
 
+def callback_places() -> dict[int, int]:
+    """The words of the struct that hold a function, each with that function's number among the callbacks."""
+    return {number + 1: number for number in range(CALLBACKS) if number not in _UNUSED_CALLBACKS}
+
+
+def relocations(entries: Sequence[int]) -> dict[int, int]:
+    """The words of a program that are addresses in its code, each with its offset there."""
+    return {place: entries[number] for place, number in callback_places().items()} | {Header.CODE: 0}
+
+
 def link(program: Words, code: int, entries: Sequence[int]) -> None:
     """Give a program the address of its code, whose `entries` are offsets."""
-    program[1 : 1 + CALLBACKS], program[Header.CODE] = np.add(entries[:CALLBACKS], code), code
-    program[_UNUSED_CALLBACKS] = 0
+    for place, offset in relocations(entries).items():
+        program[place] = code + offset
 
 
-def define_callbacks(module: Module) -> list[str]:
-    """The functions of the struct OrtCustomOp, in its order."""
+class FrameLayout:
+    """A run's memory as one block: the frame, each thread's counter and workspace, private buffers, shared buffers.
+
+    Its numbers are Python's, or those of the code being written. The block must start on a cache line.
+    """
+
+    def __init__(self, schedule: Schedule, tables: Tables, images: Any, threads: Any, workspace_bytes: Any) -> None:
+        self.frame_words = Frame.SLOTS + FIRST_EXTERNAL_SLOT + len(tables.externals)
+        thread_memory, thread_bytes = round_up(8 * self.frame_words, 4 * LINE), workspace_bytes + COUNTER_BYTES
+        private = threads * thread_bytes + thread_memory
+        self.shared = threads * tables.layout.private_bytes + private
+        self.bytes = self.shared + (1 if schedule.images else images) * tables.layout.shared_bytes
+        self._sizes: dict[int, Any] = {
+            Frame.IMAGES: images,
+            Frame.THREADS: threads,
+            Frame.THREAD_BYTES: thread_bytes,
+            Frame.FIRST_STAGE: 0,
+            Frame.END_OF_STAGES: len(schedule.stages),
+        }
+        self._offsets = {
+            Frame.THREAD_MEMORY: thread_memory,
+            Frame.SLOTS + PRIVATE_SLOT: private,
+            Frame.SLOTS + SHARED_SLOT: self.shared,
+        }
+
+    def words(self, start: Any) -> dict[int, Any]:
+        """The frame of a block at this address, as far as the slots of the external buffers."""
+        return self._sizes | {place: start + offset for place, offset in self._offsets.items()}
+
+
+def define_callbacks(module: Module, create: str, compute: str, destroy: str | None = None) -> list[str]:
+    """The functions of the struct OrtCustomOp, in its order, for an operator on any number of float tensors."""
 
     def always(number: int) -> str:
         return module.define(("always", number), lambda _: number)
@@ -104,7 +152,7 @@ def define_callbacks(module: Module) -> list[str]:
         "GetOutputType": always(c_api.FLOAT),
         "GetOutputTypeCount": always(1),
         "KernelCompute": always(0),
-        "KernelDestroy": always(0),
+        "KernelDestroy": destroy or always(0),
         "GetInputCharacteristic": always(_VARIADIC),
         "GetOutputCharacteristic": always(_VARIADIC),
         "GetInputMemoryType": always(0),
@@ -112,8 +160,8 @@ def define_callbacks(module: Module) -> list[str]:
         "GetVariadicInputHomogeneity": always(1),
         "GetVariadicOutputMinArity": always(1),
         "GetVariadicOutputHomogeneity": always(1),
-        "CreateKernelV2": module.define("create", _create),
-        "KernelComputeV2": module.define("compute", _compute),
+        "CreateKernelV2": create,
+        "KernelComputeV2": compute,
     }
     return list(callbacks.values())
 

@@ -1,0 +1,77 @@
+"""Assembling and linking a library for any platform, with Zig. It depends on no C library."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zlib
+from importlib.util import find_spec
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from darkparse.compiler import codegen
+from darkparse.errors import ModelError
+from darkparse.export.compiled.glue import CODE, WEIGHTS, Contents, glue_text
+from darkparse.export.compiled.platforms import Platform, this_platform
+from darkparse.runtime.operator import CALLBACKS
+
+_ZIG_NAMES = {"arm64": "aarch64", "linux": "linux-none", "windows": "windows-gnu", "macos": "macos.11.0"}
+_READ_ONLY_DATA = {"linux": ".section .rodata", "windows": '.section .rdata,"dr"', "macos": ".const"}
+
+
+def require_zig() -> None:
+    if not find_spec("ziglang"):
+        raise ModelError("--compile needs a linker. Install darkparse with its extra: darkparse[compile].")
+
+
+def link(contents: Contents, source: codegen.Source, path: Path) -> None:
+    """Write the library to `path`. The weights are read-only data, so they are mapped and never copied."""
+    platform = contents.platform
+    name = f"darkparse-{zlib.crc32(contents.domain.encode()):08x}"  # it stays inside, where a loader may go by it
+    with TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        code = _machine_code(source, platform, folder)
+        (folder / CODE).write_bytes(code)
+        with (folder / WEIGHTS).open("wb") as file:
+            file.writelines(contents.weights.chunks)
+        (folder / "glue.ll").write_text(glue_text(contents, np.frombuffer(code, np.int64, CALLBACKS).tolist()))
+        prefix, sections = (
+            "_" * (platform.system == "macos"),
+            {CODE: ".text", WEIGHTS: _READ_ONLY_DATA[platform.system]},
+        )
+        (folder / "data.s").write_text(
+            "".join(
+                f'{section}\n.p2align 12\n.globl {prefix}{symbol}\n{prefix}{symbol}: .incbin "{symbol}"\n'
+                for symbol, section in sections.items()
+            )
+        )
+        options = ["-dynamic", "-fstrip", "-fno-compiler-rt", "-fno-ubsan-rt", f"-femit-bin={name}", "-fno-soname"]
+        options += ["-lkernel32"] * (platform.system == "windows")
+        _zig(folder, platform, "build-lib", "glue.ll", "data.s", *options)
+        shutil.copyfile(folder / name, path)
+
+
+def _machine_code(source: codegen.Source, platform: Platform, folder: Path) -> bytes:
+    here = this_platform()
+    if here and here.architecture == platform.architecture:
+        return codegen.compiled(source)
+    import llvmlite.binding as llvm
+
+    (folder / "code.s").write_text(codegen.assembly(source))
+    _zig(folder, platform._replace(system="linux"), "cc", "-c", "code.s", "-o", "code.o")
+    image = llvm.ObjectFileRef.from_data((folder / "code.o").read_bytes())
+    return next(bytes(section.data()) for section in image.sections() if section.name() == b".text")
+
+
+def _zig(folder: Path, platform: Platform, command: str, *arguments: str) -> None:
+    target = "-".join(_ZIG_NAMES.get(name, name) for name in (platform.architecture, platform.system))
+    caches = dict.fromkeys(("ZIG_LOCAL_CACHE_DIR", "ZIG_GLOBAL_CACHE_DIR"), str(folder))
+    words = [sys.executable, "-m", "ziglang", command, "-target", target, *arguments]
+    result = subprocess.run(
+        words, cwd=folder, env=os.environ | caches, capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        cause = " ".join(result.stderr.split())[:300] or f"it ended with status {result.returncode}"
+        raise ModelError(f"Zig could not build the library in {folder.parent}: {cause}")
