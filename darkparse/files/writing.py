@@ -9,6 +9,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from darkparse.errors import OutputError, logger
+from darkparse.files.locking import lock
 from darkparse.files.paths import StrPath, user_path
 from darkparse.files.record import Kind, remember
 
@@ -70,24 +71,29 @@ def growing_path(path: StrPath, kind: Kind) -> Iterator[Path]:
 @contextmanager
 def locked(path: StrPath) -> Iterator[None]:
     """Keep other jobs from writing a file. The lock lies beside it, so that other machines see it too."""
-    from filelock import FileLock, Timeout  # most commands need no lock
-
     target = Path(os.path.realpath(user_path(path)))
-    lock = FileLock(target.with_name(f".{target.name}.lock"), blocking=False, thread_local=False)
+    lock_path = target.with_name(f".{target.name}.lock")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        lock.acquire()
-    except Timeout:
-        raise OutputError(f"Another job is writing {path}. Wait for it to end, or choose another path.") from None
-    except (OSError, NotImplementedError):  # the folder is read-only, or its disk has no locks
-        pass
-    try:
+        file = lock_path.open("ab")
+    except OSError:  # the folder is read-only
+        file = None
+    if not file:
         yield
-    finally:
-        if lock.is_locked:
-            with suppress(OSError):  # Windows deletes it on release
-                Path(lock.lock_file).unlink()
-            lock.release()
+        return
+    with file:
+        lock(file, path)
+        if not os.fstat(file.fileno()).st_nlink:  # its holder has just ended and deleted it, so it bars nobody
+            with locked(path):
+                yield
+            return
+        try:
+            yield
+        finally:
+            if os.name == "nt":  # which deletes no open file
+                file.close()
+            with suppress(OSError):
+                lock_path.unlink()
 
 
 def temporary_path(target: Path) -> Path:
