@@ -48,9 +48,9 @@ class Destinations:
         is_one_image: bool,
         stack: ExitStack,
     ) -> None:
-        self._guard = OutputGuard(_files_read(job, inputs, model), job.overwrite)
         for output in filter(None, (job.output, job.crops)):
             inputs = outside_of(user_path(output), inputs)
+        self._guard = OutputGuard(_files_read(job, inputs, model), job.overwrite)
         self._job, self._stack, names = job, stack, OutputNames.of(inputs)
         annotated = Annotated.at(expanded(job.output), inputs, names) if job.output else None
         crops = Crops(user_path(job.crops), names) if job.crops else None

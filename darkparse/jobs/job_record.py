@@ -93,12 +93,16 @@ class ResultLine(NamedTuple):
 
 
 def settings_of(model: JobModel, criteria: Criteria | None, top: int, **options: object) -> dict[str, Any]:
-    """All that decides the results, each under the words by which a message names it."""
+    """All that decides the results, each under the words by which a message names it.
+
+    A record that lacks a key has None there, so a setting that is new in a release is None at its default.
+    """
     identity = _checksum(model.network.text), _file_checksum(model.files.weights or model.files.model)
     settings = {"model": identity, "class names": _checksum(model.names), "--size": model.network.size}
     settings |= {
         "--resize": model.resize,
         "--pixel-range": model.pixel_range,
+        "--precision": None if model.precision == model.body.precision else model.precision,
         **{f"--{name}": value for name, value in options.items()},
     }
     if criteria:

@@ -48,7 +48,7 @@ def run_on_ray(
         rows = ray.data.from_items([{"inputs": pickle.dumps(one)} for one in shares], override_num_blocks=len(shares))
         results = rows.map(
             _Worker,
-            fn_constructor_args=([recipe], task, Path.cwd()),
+            fn_constructor_args=([recipe], task, Path.cwd(), model.precision),
             compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=threads,
             num_gpus=int(gpus),
@@ -63,8 +63,8 @@ def run_on_ray(
 class _Worker:
     """Loads the model once, and then runs one share of the inputs after another."""
 
-    def __init__(self, recipe: list[Any], task: Task, folder: Path) -> None:
-        self._recipe, self._task, self._folder = recipe[0], task, folder
+    def __init__(self, recipe: list[Any], task: Task, folder: Path, precision: str) -> None:
+        self._recipe, self._task, self._folder, self._precision = recipe[0], task, folder, precision
         self._model: JobModel | None = None
 
     def __call__(self, row: dict[str, bytes]) -> dict[str, bytes]:
@@ -75,14 +75,22 @@ class _Worker:
             if not self._model:
                 if self._folder.is_dir():
                     os.chdir(self._folder)
+                os.environ["DARKPARSE_PRECISION"] = self._precision  # this machine may have another default
                 model, device, threads = ray.get(self._recipe)
-                self._model = model.on_device(device, threads)
-            assert self._model
+                self._model = worker_model(model, device, threads, self._precision)
             for result in self._task.run(self._model, [pickle.loads(row["inputs"])]):
                 results.append(replace(result, image=np.empty(0, np.uint8)) if isinstance(result, Frame) else result)
         except DarkparseError as error:  # raised by the driver, as one line and in its turn
             results.append(error)
         return {"results": pickle.dumps(results)}
+
+
+def worker_model(model: JobModel, device: str, threads: int, precision: str) -> JobModel:
+    """The driver's model on this machine. It must run in the driver's `precision`, or the results would be mixed."""
+    own = model.on_device(device, threads)
+    if own.precision != precision:
+        raise DeviceError(f"A Ray worker cannot run in {precision} on its {own.device}. Give --precision fp32.")
+    return own
 
 
 @contextmanager
@@ -97,7 +105,10 @@ def _connected(address: str) -> Iterator[Any]:
         try:
             import ray.data
         except ImportError:
-            raise DeviceError("--ray needs Ray. Install darkparse with its extra: darkparse[ray].") from None
+            raise DeviceError(
+                "--ray needs Ray. Install darkparse with its extra: darkparse[ray]. "
+                "There is no Ray for Intel Macs or Windows on Arm."
+            ) from None
         if not ray.is_initialized():
             try:
                 ray.init(address, include_dashboard=False, log_to_driver=False, logging_level=logging.CRITICAL)

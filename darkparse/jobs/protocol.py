@@ -9,6 +9,7 @@ from darkparse.detection.criteria import Classes, Conf, Criteria
 from darkparse.detection.geometry import Resize
 from darkparse.detection.results import Detections, Prediction
 from darkparse.detection.sampling import Pixels
+from darkparse.graph.body import Body
 from darkparse.sources.depth import PixelRange
 from darkparse.zoo.locate import ModelFiles
 
@@ -34,6 +35,8 @@ class JobModel(Model, Protocol):
     """Enough for a whole job, which also checks its options, records its model, and may send that to Ray's workers."""
 
     files: ModelFiles
+    body: Body
+    precision: str
 
     @property
     def resize(self) -> Resize: ...

@@ -208,6 +208,8 @@ class EarlierResults:
                 origins = [urls[self._key(name)]]
             elif is_named_with_another_key(source):
                 if origins[1:] or any(origin.kind != "stream" for origin in origins):
+                    if not is_named_with_another_key(self._key(name)):  # its digest was made with no key at all
+                        raise OutputError(f"{self._path} names its URLs as an earlier version did. {_AFRESH}")
                     raise OutputError(
                         f"{self._path} names its URLs with another key. Copy address.key from the cache folder of that "
                         f"run to {key_path()}, or start afresh with --overwrite alone."

@@ -157,6 +157,18 @@ def test_an_output_folder_inside_the_source_is_no_input_on_another_machine(model
         assert job.run(model).pictures == 1
 
 
+def test_a_job_runs_again_over_its_own_folders_with_a_fresh_cache(model, here, monkeypatch):
+    spots.write_images(here / "in", 2)
+    options = {"output": "in/out", "crops": "in/crops"}
+    darkparse.Job("in", **options).run(model)
+    monkeypatch.setenv("DARKPARSE_CACHE", str(here / "another cache"))
+    with pytest.warns(darkparse.DarkparseWarning, match="Passed over 2 files"):
+        with pytest.raises(darkparse.OutputError, match="replace it with --overwrite"):
+            darkparse.Job("in", **options).run(model)
+        assert darkparse.Job("in", **options, overwrite=True).run(model).pictures == 2
+    assert len(list(here.glob("in/**/*.*g"))) == 6
+
+
 def test_slips_in_python_are_taken_as_meant_or_named(model, here):
     clip = spots.write_video(here / "clip.mp4", 1)
     for line in ("64,0,64,64", (64, 0, 64, 64)):

@@ -9,6 +9,8 @@ from importlib.util import find_spec
 
 import pytest
 
+import darkparse
+from darkparse.jobs.on_ray import worker_model
 from tests import spots
 from tests.tracking.test_tracking import write_walk
 
@@ -23,12 +25,17 @@ def test_without_the_extra_or_with_a_camera(cli, here, monkeypatch):
     assert "cannot be shared out" in cli("detect", "0", *words).stderr
 
 
+def test_a_worker_that_cannot_run_in_the_drivers_precision_stops_the_job(here):
+    model = darkparse.load(spots.write_detector(here))
+    assert worker_model(model, "cpu", 1, "fp32").threads == 1
+    with pytest.raises(darkparse.DeviceError, match="cannot run in int16"):
+        worker_model(model, "cpu", 1, "int16")
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 @pytest.mark.parametrize("track", [False, True])
 def test_two_workers_give_what_a_local_run_gives(cli, here, track):
-    if track:
-        pytest.importorskip("trackers")
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, "true"]).returncode:
         pytest.skip("needs network namespaces and iproute2")
     if track:

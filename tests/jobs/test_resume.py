@@ -11,6 +11,7 @@ from PIL import Image
 
 import darkparse
 from darkparse.jobs import job_record
+from darkparse.sources.addresses import without_secrets
 from tests import spots
 from tests.servers import serving
 from tests.sources.test_live import camera
@@ -411,6 +412,27 @@ def test_urls_that_were_named_with_another_key_are_refused(resume, here, host, m
     resume(address := f"http://{host}/a.png?token=abc")
     monkeypatch.setenv("DARKPARSE_CACHE", str(here / "another cache"))
     assert "address.key" in resume(address).stderr and len(sources(here / "r.jsonl")) == 1
+
+
+def test_a_url_that_0_2_masked_less_and_without_a_key_is_not_blamed_on_the_key(resume, here, host):
+    path = f"http://{host}/123e4567-e89b-12d3-a456-426614174000/a.png"
+    digest = without_secrets("http://camera/a.png?channel=1").rpartition("***")[2]
+    (here / "r.jsonl").write_bytes(RELEASED_LINES[0].replace("in/0.png", f"{path}?***{digest}").encode())
+    message = resume(f"{path}?channel=1").stderr
+    assert "as an earlier version did" in message and "address.key" not in message
+
+
+@pytest.mark.parametrize("first", ["fp32", "int16"])
+def test_results_in_another_precision_are_refused(here, first):
+    model = darkparse.load(spots.write_detector(here))
+    model.runner(model.size)
+    job = darkparse.Job(spots.write_image(here / "a.png", 0), results="r.jsonl", resume=True)
+    model.precision = first  # not every CPU has int16
+    job.run(model)
+    assert job.run(model).pictures == 0
+    model.precision = "int16" if first == "fp32" else "fp32"
+    with pytest.raises(darkparse.OutputError, match="another setting of --precision"):
+        job.run(model)
 
 
 def test_a_camera_log_goes_on_under_another_key_and_keeps_every_recording(here, monkeypatch):
