@@ -2,6 +2,8 @@
 
     python -m tools.benchmark_training CFG DATASET [--peers torch,darknet,onnxruntime-training] [--memory ITERATIONS]
 
+With `--against CHECKOUT`, another checkout of darkparse takes part too. Give CFG and DATASET as absolute paths then.
+
 darkparse's step and Darknet's include loading, augmentation, the loss and the update. PyTorch gets its images ready
 and its loss free, in the quicker of its two layouts. The contenders take turns, each in a process of its own, and
 each one's median step counts.
@@ -72,15 +74,18 @@ def _steps(network: Network, data: TrainingData, engine: str, threads: int) -> I
             yield time.perf_counter() - start
 
 
-def _measured(command: list[str]) -> tuple[list[float], int]:
+def _measured(command: list[str], folder: Path | None = None) -> tuple[list[float], int]:
     """The steps' seconds that a child prints, and its peak memory in MB. Unix only."""
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as child:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, cwd=folder) as child:
         seconds = json.load(child.stdout)[_WARM_UP:]
         return seconds, os.wait4(child.pid, 0)[2].ru_maxrss >> (20 if sys.platform == "darwin" else 10)
 
 
-def _ours(engine: str, steps: int) -> tuple[list[float], int]:
-    return _measured([sys.executable, "-m", __spec__.name, *sys.argv[1:], "--only", engine, "--steps", str(steps)])
+def _ours(engine: str, steps: int, checkout: Path | None = None) -> tuple[list[float], int]:
+    words = sys.argv[1:]
+    if "--against" in words:
+        del words[words.index("--against") : words.index("--against") + 2]
+    return _measured([sys.executable, "-m", __spec__.name, *words, "--only", engine, "--steps", str(steps)], checkout)
 
 
 def _torch(folder: Path, layout: str, threads: int, steps: int) -> tuple[list[float], int]:
@@ -107,6 +112,8 @@ def _compare(network: Network, data: TrainingData, options: argparse.Namespace) 
         (folder / "net.cfg").write_text(once.text)
         write_weights(folder / "net.weights", network, starting_weights(network, None, 0)[0])
         contenders = {"darkparse": partial(_ours, "onnxruntime", steps)}
+        if options.against:
+            contenders[str(options.against)] = partial(_ours, "onnxruntime", steps, options.against)
         if "onnxruntime-training" in options.peers:
             contenders["darkparse, onnxruntime-training"] = partial(_ours, "onnxruntime-training", steps)
         for layout in ("channels_last", "contiguous_format") if "torch" in options.peers else ():
@@ -144,6 +151,7 @@ def main() -> None:
     parser.add_argument("cfg")
     parser.add_argument("dataset", help="with boxes, and JPEG images if Darknet is a peer")
     parser.add_argument("--peers", type=lambda text: text.split(","), default="torch,darknet")
+    parser.add_argument("--against", type=Path, metavar="CHECKOUT")
     parser.add_argument("--batch", type=int, help="images in a step and in a pass, instead of the cfg's")
     parser.add_argument("--size", type=parse_size)
     parser.add_argument("--threads", type=int, default=available_threads())

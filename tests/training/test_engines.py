@@ -2,6 +2,7 @@ import subprocess
 import sys
 from contextlib import closing
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -127,7 +128,7 @@ ELEMENTWISE = [name for name in (*SMOOTH, *KINKED, "leaky", "relu") if not name.
 ], ids=["yolov2", "excited", "activations"])  # fmt: skip
 def test_every_layer_trains_on_a_kernel(text, monkeypatch):
     network, weights = seeded(text)
-    monkeypatch.setattr(kernels, "Runnable", lambda *_: None)
+    monkeypatch.setattr(kernels, "Runnable", Mock())
     monkeypatch.setattr(kernels, "OperatorPasses", lambda graph, *_: pytest.fail(f"no kernel: {graph.nodes}"))
     kernels.KernelPasses(build_training_graph(network, weights, [len(network.layers) - 2], 2, 0), this_cpu(2))
 

@@ -50,9 +50,8 @@ class _OverTensor(Kernel):
 
     def _normaliser(self, task: Task, channel: Number) -> Callable[[Vector], tuple[Vector, Vector]]:
         """From a value to that less its mean, and to the activation's input."""
-        mean, gain, bias = (
-            self._coefficient(task, row, channel) for row in (Coefficient.MEAN, Coefficient.GAIN, Coefficient.BIAS)
-        )
+        rows = Coefficient.MEAN, Coefficient.GAIN, Coefficient.BIAS
+        mean, gain, bias = (self._coefficient(task, row, channel) for row in rows)
         return lambda value: (centred := value - mean, centred.fma(gain, bias))
 
     def _activation_gradient(self, value: Vector, dy: Vector) -> Vector:
@@ -117,11 +116,8 @@ class Moments(_OverTensor):
 
         def write(task: Task) -> None:
             # Values are measured from one of them, or the squares of a large mean would drown a small variance.
-            source = self.source.start(task)
-            pivots = source + (task.item * (height // self.parts) + height // self.parts // 2) * (
-                width * self.source.pixel_stride
-            )
-            pivots += width // 2 * self.source.pixel_stride
+            source, middle_row = self.source.start(task), task.item * (height // self.parts) + height // self.parts // 2
+            pivots = source + (middle_row * width + width // 2) * self.source.pixel_stride
 
             def prepare(channel: Number) -> Callable[[Int, Int, Vector, Vector], tuple[Vector, Vector]]:
                 pivot = (pivots + channel).load(self.lanes)
@@ -206,11 +202,9 @@ class BatchNormGradient(_OverTensor):
             own = self.source._replace(pixel_stride=self.pixel_stride)
 
             def prepare(channel: Number) -> Callable[[Int, Int], None]:
-                normalise, rows = (
-                    self._normaliser(task, channel),
-                    (Coefficient.GAIN, Coefficient.SLOPE, Coefficient.OFFSET),
-                )
-                coefficients = [self._coefficient(task, row, channel) for row in rows]
+                rows = Coefficient.GAIN, Coefficient.SLOPE, Coefficient.OFFSET
+                gain, slope, offset = (self._coefficient(task, row, channel) for row in rows)
+                normalise = self._normaliser(task, channel)
 
                 def pass_back(y: Int, x: Int) -> None:
                     window = [normalise(self._read(at)) for at in self._window(self.source, source + channel, y, x)]
@@ -221,7 +215,7 @@ class BatchNormGradient(_OverTensor):
                         won = best.if_above(value, 0, left) if self.pooling > 1 else left
                         left = left - won
                         # Through the statistics, every value gets a gradient that is linear in itself.
-                        place.store(won.fma(coefficients[0], centred.fma(*coefficients[1:])))
+                        place.store(won.fma(gain, centred.fma(slope, offset)))
 
                 return pass_back
 

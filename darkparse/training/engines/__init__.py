@@ -19,7 +19,7 @@ class Engine(Protocol):
     device: str
 
     def load(self, training: TrainingGraph) -> None:
-        """Run this graph from now on, and let go of the one before."""
+        """Run this graph from now on, and let go of the one before. A graph is loaded only once."""
 
     def forward(self, feeds: Arrays) -> Arrays:
         """The graph's outputs: heads and batch statistics."""

@@ -17,6 +17,7 @@ from darkparse.detection.nms import Floats
 from darkparse.graph.body import INPUT_NAME
 from darkparse.graph.builder import Graph, Port, Value
 from darkparse.graph.gradients import live_tensors
+from darkparse.runtime import c_api
 from darkparse.runtime.operator import Frame, Segment
 from darkparse.runtime.program import FRAME, Memory, Program
 from darkparse.runtime.shapes import static_shapes
@@ -28,7 +29,10 @@ _RESULT = ".result"
 
 
 class KernelPasses:
-    """The arrays that it returns are its own, and the next pass overwrites them."""
+    """The arrays that it returns are its own, and the next pass overwrites them.
+
+    Once its code is compiled it empties the graph's constants, so that frozen weights are freed as they are packed.
+    """
 
     def __init__(self, training: TrainingGraph, target: Target) -> None:
         self._training, self._threads, graph = training, target.threads, training.graph
@@ -39,7 +43,8 @@ class KernelPasses:
         """The tensor behind each of the graph's outputs."""
         live = live_tensors(graph, training.parameters)
         graph = pool_before_activation(graph.cut(graph.inputs, [*map(Port, self._tensors.values())]), live)
-        shapes = {name: shape[1:] for name, shape in static_shapes(graph).items() if shape[:1] == (training.images,)}
+        shapes = static_shapes(graph, c_api.output_shapes)
+        shapes = {name: shape[1:] for name, shape in shapes.items() if shape[:1] == (training.images,)}
         self._tape = tape = Tape(graph, shapes, target, training.images, live, self._fetch)
 
         apply_rules(tape)
@@ -57,6 +62,9 @@ class KernelPasses:
             backward()
         self._end = tape.schedule.close()
         self._program = Runnable(tape.schedule, target)
+        for one in (training.graph, tape.old, tape.new):
+            one.constants.clear()
+        self._program.pack()
 
     def forward(self, feeds: Arrays) -> Arrays:
         if feeds[INPUT_NAME].shape != (self._training.images, *self._training.network.input):
@@ -146,15 +154,17 @@ def _array(x: Slice) -> Floats:
 
 
 class Runnable:
-    """A schedule whose hosts are Python functions. It sets the `array` of each buffer that they touch."""
+    """A schedule whose hosts are Python functions. Making one fails as `compiled` does, and `pack` must follow."""
 
     def __init__(self, schedule: Schedule, target: Target) -> None:
-        self._stages, program = schedule.stages, Program(schedule, target)
+        self._stages, self._program, self._threads = schedule.stages, Program(schedule, target), target.threads
+
+    def pack(self) -> None:
+        """It also sets the `array` of each buffer that a host touches."""
+        program, everything = self._program, Segment(range(len(self._stages)))
         program.pack()
-        self._memory = Memory(program, schedule.images or 1, target.threads)
-        self._session = program.session(
-            Graph(outputs=[Port(_DONE)]), [Segment(range(len(self._stages)))], target.threads
-        )
+        self._memory = Memory(program, program.schedule.images or 1, self._threads)
+        self._session = program.session(Graph(outputs=[Port(_DONE)]), [everything], self._threads)
         for buffer in (buffer for stage in self._stages for buffer in stage.touched if not buffer.external):
             buffer.array = self._memory.array(buffer)
 

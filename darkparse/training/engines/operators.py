@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnxruntime import OrtValue
 
 from darkparse.darknet.weights import Arrays
 from darkparse.detection.nms import Floats
 from darkparse.graph.builder import Graph
 from darkparse.graph.gradients import DELTA, GRADIENT, differentiate
+from darkparse.runtime import onnxruntime
 from darkparse.runtime.session import Session, explained
 from darkparse.runtime.shapes import static_shapes
 
@@ -45,9 +45,8 @@ class OperatorPasses:
         graph, session = self._graphs[number], self._sessions[number].native
         with explained("run", self._device):
             for name, array in given.items():
-                self._tensors[name] = OrtValue.ortvalue_from_numpy(
-                    np.ascontiguousarray(array, np.float32), self._device
-                )
+                floats = np.ascontiguousarray(array, np.float32)
+                self._tensors[name] = onnxruntime.OrtValue.ortvalue_from_numpy(floats, self._device)
             binding = session.io_binding()
             for port in graph.inputs:
                 binding.bind_ortvalue_input(port.name, self._tensors[port.name])
