@@ -32,16 +32,18 @@ _BEST_ROW = 256  # longer ones round more, and shorter ones spend more on scalin
 
 _SMALLEST_SQUARE = 1e-30  # a row of zeros gets a scale too
 _SMALLEST_CHANNEL = 1e-12  # of a layer's largest. Squares of the equalized inputs stay within float32
+_ORDINARY_RATIO = 3  # to the median channel. In trained networks such differences say nothing of the inputs
 
 _Visit = Callable[[int, Number, Vector, Vector], Vector]
 
 
 def equalized(weights: Floats) -> tuple[Floats, Floats]:
-    """[filter, channel, tap] weights whose channels are of one size, and the factor that each channel's inputs get."""
+    """[filter, channel, tap] weights whose channels are of about one size, and the factor that each channel's inputs get."""
     squares = np.einsum("fct,fct->fc", weights, weights)
     shares = squares / np.maximum(squares.sum(1, keepdims=True), np.float32(_SMALLEST_SQUARE))
     sizes = np.sqrt(shares.sum(0))
     sizes = np.maximum(sizes / max(sizes.max(), 1e-15), np.float32(_SMALLEST_CHANNEL))
+    sizes /= (sizes / np.median(sizes)).clip(1 / _ORDINARY_RATIO, _ORDINARY_RATIO) * _ORDINARY_RATIO
     return weights * (1 / sizes)[:, None], sizes
 
 
