@@ -28,6 +28,8 @@ _HOMES = {
     "model": ("Model", "load"),
     "outputs.frame": ("Frame",),
     "jobs.job": ("Job", "Summary"),
+    "tracking.counting": ("Event", "ObjectCounter"),
+    "tracking.matching": ("Tracker",),
     "training.loop": ("Trained", "train"),
     "training.new": ("new_cfg",),
 }
@@ -43,6 +45,8 @@ if TYPE_CHECKING:
     from darkparse.jobs.job import Job, Summary
     from darkparse.model import Model, load
     from darkparse.outputs.frame import Frame
+    from darkparse.tracking.counting import Event, ObjectCounter
+    from darkparse.tracking.matching import Tracker
     from darkparse.training.loop import Trained, train
     from darkparse.training.new import new_cfg
 else:  # out of a type checker's sight, so that it reports a misspelt name
@@ -56,9 +60,9 @@ else:  # out of a type checker's sight, so that it reports a misspelt name
 
 __all__ = [
     "Accuracy", "Box", "CfgError", "ClassAccuracy", "ClassScores", "Clusters", "DarkparseError", "DarkparseWarning",
-    "DatasetError", "Detections", "DeviceError", "Findings", "Frame", "Job", "Model", "ModelError", "OutputError",
-    "Prediction", "Scores", "SourceError", "Summary", "Trained", "UsageError", "WeightsError", "check_dataset",
-    "cluster_anchors", "convert", "evaluate", "load", "new_cfg", "train",
+    "DatasetError", "Detections", "DeviceError", "Event", "Findings", "Frame", "Job", "Model", "ModelError",
+    "ObjectCounter", "OutputError", "Prediction", "Scores", "SourceError", "Summary", "Tracker", "Trained",
+    "UsageError", "WeightsError", "check_dataset", "cluster_anchors", "convert", "evaluate", "load", "new_cfg", "train",
 ]  # fmt: skip
 
 

@@ -17,7 +17,7 @@ from tools.conformance import ROOT
 EXPORTS = """
     load convert evaluate cluster_anchors check_dataset new_cfg train
     Model Job Detections Box Prediction Frame Summary Scores ClassScores Accuracy ClassAccuracy
-    Clusters Findings Trained
+    Clusters Findings Trained Tracker ObjectCounter Event
     DarkparseError DarkparseWarning CfgError WeightsError ModelError SourceError DatasetError DeviceError OutputError
     UsageError
 """

@@ -2,7 +2,7 @@
 
 python -m tools.benchmark_tiles DATASET MODEL [--tile 600] [--rounds N] [--threads N]
 
-The slicer comes with the extra `track`.
+The slicer comes with the dependency group `peers`.
 """
 
 import argparse

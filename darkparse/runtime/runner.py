@@ -32,13 +32,17 @@ def choose_precision(wish: str | None, stored: str, device: str, tune: bool) -> 
         raise ModelError(f"This file is in {stored}, and runs only in that. For {wish}, load the cfg or an fp32 file.")
     if wish != "int16":
         raise ModelError(f"The precision must be fp32 or int16, not '{wish}'. For fp16 and int8, use `convert`.")
-    from darkparse.compiler.target import this_cpu
-
-    if device != "cpu" or not tune or not (target := this_cpu(1)) or not target.int16_gain:
+    if not has_int16(device, tune):
         where = device if device != "cpu" else "this CPU" if tune else "the plain graph"
         warn(f"Running in fp32, because int16 is no faster on {where}. It needs the kernels on an x86 CPU with AVX2.")
         return "fp32"
     return wish
+
+
+def has_int16(device: str, tune: bool) -> bool:
+    from darkparse.compiler.target import this_cpu
+
+    return bool(device == "cpu" and tune and (target := this_cpu(1)) and target.int16_gain)
 
 
 class Runner:

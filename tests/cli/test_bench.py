@@ -1,8 +1,11 @@
 import json
 
+import pytest
 from PIL import Image
 
+from darkparse.runtime.runner import has_int16
 from tests import nets
+from tools.conformance import ROOT
 
 
 def test_json_has_every_figure(cli, here):
@@ -40,3 +43,27 @@ def test_a_deep_image_is_read_with_the_given_range(cli, here):
     Image.fromarray(nets.noise_image(96, 48)[..., 0].astype("uint16") * 16).save("a.png")
     result = cli("bench", "a.png", "-m", nets.write_model(here), "--seconds", 0, "--pixel-range", "0,4095")
     assert result.exit_code == 0 and "96x48" in result.stdout
+
+
+@pytest.mark.skipif(not has_int16("cpu", True), reason="this CPU has no int16")
+def test_precisions_are_compared_in_time_and_in_boxes(cli):
+    cli("convert", ROOT / "weights/codes.cfg", "-o", "half.onnx", "--precision", "fp16")
+    words = (
+        "bench",
+        ROOT / "weights/codes.jpg",
+        "-m",
+        "codes",
+        "--device",
+        "cpu",
+        "--seconds",
+        0,
+        "--compare",
+        "half.onnx",
+    )
+    rows = json.loads(cli(*words, "--format", "json").stdout)["precisions"]
+    # The image holds one QR code and one barcode.
+    assert [(row["precision"], row["answers"], row["matching"]) for row in rows] == [
+        (name, 2, 2) for name in ("fp32", "int16", "fp16")
+    ]
+    assert rows[0]["score_difference"] == 0 < rows[1]["score_difference"] < 0.005 and rows[1]["network_ms"] > 0
+    assert "As in fp32" in cli(*words).stdout

@@ -7,6 +7,7 @@ import darkparse
 from darkparse.detection.nms import iou
 from darkparse.zoo.bundled import WEIGHTS_FOLDER
 from tests import libdarknet
+from tools.conformance import ROOT
 
 EXAMPLE = WEIGHTS_FOLDER / "codes.jpg"
 DRAWN = {"barcode": (162, 351, 483, 494), "qr": (666, 252, 879, 469)}  # where the example's codes lie
@@ -19,7 +20,7 @@ def model():
 
 def test_it_is_small_and_its_cfg_is_the_recipes():
     assert (WEIGHTS_FOLDER / "codes.weights").stat().st_size < 3_000_000
-    assert (WEIGHTS_FOLDER / "codes.cfg").read_text() == (WEIGHTS_FOLDER.parent / "tools/codes/codes.cfg").read_text()
+    assert (WEIGHTS_FOLDER / "codes.cfg").read_text() == (ROOT / "tools/codes/codes.cfg").read_text()
 
 
 def test_it_finds_both_codes_in_the_example(model):

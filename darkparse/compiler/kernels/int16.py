@@ -38,7 +38,7 @@ _Visit = Callable[[int, Number, Vector, Vector], Vector]
 
 
 def equalized(weights: Floats) -> tuple[Floats, Floats]:
-    """[filter, channel, tap] weights whose channels are of about one size, and the factor that each channel's inputs get."""
+    """[filter, channel, tap] weights with channels of about one size, and the factor for each channel's inputs."""
     squares = np.einsum("fct,fct->fc", weights, weights)
     shares = squares / np.maximum(squares.sum(1, keepdims=True), np.float32(_SMALLEST_SQUARE))
     sizes = np.sqrt(shares.sum(0))
