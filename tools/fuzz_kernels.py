@@ -21,7 +21,6 @@ import numpy as np
 from darkparse.compiler import codegen
 from darkparse.compiler.kernels import choice, memory
 from darkparse.compiler.kernels.direct import Direct
-from darkparse.compiler.kernels.winograd.algorithms import LARGEST_BALANCED_TILE, LARGEST_TILE
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.target import this_cpu
 from darkparse.darknet.weights import read_weights
@@ -71,9 +70,7 @@ def any_winograd(pick):
     def candidates(direct, pooling, kind=Winograd):
         kernel = next(real(direct, pooling, kind))
         tiles = [
-            range(
-                pooling, min(one.window.outputs, LARGEST_BALANCED_TILE if one.balanced else LARGEST_TILE) + 1, pooling
-            )
+            range(pooling, min(one.window.outputs, kind.largest_tile) + 1, pooling)
             for one in (kernel.along_y, kernel.along_x)
         ]
         kernel = replace(

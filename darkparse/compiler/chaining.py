@@ -1,16 +1,26 @@
-"""Calls that are quicker as one `Chain`."""
+"""Neighbouring calls that are quicker as one: a depthwise block, and the two ends of a squeeze-and-excite block."""
 
 from collections import Counter
+from dataclasses import replace
+from itertools import pairwise
 
 from darkparse.compiler.kernels.chain import Chain, Link
 from darkparse.compiler.kernels.depthwise import Depthwise
 from darkparse.compiler.kernels.direct import Direct
+from darkparse.compiler.kernels.elementwise import Elementwise
+from darkparse.compiler.kernels.epilogue import Epilogue, Result
+from darkparse.compiler.kernels.kernel import View
+from darkparse.compiler.kernels.pool import Mean
 from darkparse.compiler.schedule import Buffer, Call
 from darkparse.graph.builder import Node
 
 
 def chained(steps: list[Call | Node]) -> list[Call | Node]:
     reads = Counter(buffer for step in steps if isinstance(step, Call) for buffer in step.inputs)
+    gated = {id(before) for before, call in pairwise(steps) if _take_gate(before, call, reads)}
+    steps = [step for step in steps if id(step) not in gated]
+    for before, call in pairwise(steps):
+        _take_row_means(before, call)
     result = list(steps)
     for middle in steps:
         if isinstance(middle, Call) and isinstance(middle.kernel, Depthwise):
@@ -20,6 +30,35 @@ def chained(steps: list[Call | Node]) -> list[Call | Node]:
                     result[start:stop] = [merged]
                     break
     return result
+
+
+def _take_gate(before: Call | Node, call: Call | Node, reads: Counter[Buffer]) -> bool:
+    """Whether a 1x1 layer now does the multiplication of each channel that came before it."""
+    match before, call:
+        case Call(kernel=Elementwise(source=source, epilogue=Epilogue(ops=[op]), scale=0)), Call(
+            kernel=Direct(sources=[view], groups=1, is_pointwise=True) as layer
+        ) if op.operation == "multiply" and Result(0) in op.operands:
+            assert isinstance(before, Call) and isinstance(call, Call)
+            gate = next((one for one in op.operands if isinstance(one, View) and one.height * one.width == 1), None)
+            is_whole = call.inputs[0] is before.output and view.channels == source.channels and not source.scale
+            is_private = reads[before.output] == 1 and not before.output.external
+            if gate and is_whole and is_private and not any(one.source == 0 for one in layer.epilogue.views):
+                call.inputs = [before.inputs[source.source], *call.inputs[1:], before.inputs[gate.source]]
+                gate = gate._replace(source=len(call.inputs) - 1)
+                call.kernel = replace(layer, sources=(source._replace(source=0),), gate=gate)
+                return True
+    return False
+
+
+def _take_row_means(before: Call | Node, call: Call | Node) -> None:
+    """A depthwise layer does most of the work of a mean that follows it."""
+    if not (isinstance(before, Call) and isinstance(call, Call) and list(call.inputs) == [before.output]):
+        return
+    layer, mean = before.kernel, call.kernel
+    if isinstance(layer, Depthwise) and isinstance(mean, Mean) and mean.source.channels == layer.shape[2]:
+        rows = Buffer(layer.shape[0] * layer.pixel_stride)
+        before.kernel, before.inputs = replace(layer, row_means=len(before.inputs)), [*before.inputs, rows]
+        call.kernel, call.inputs = replace(mean, source=mean.source._replace(width=1, scale=0)), [rows]
 
 
 def _merged(steps: list[Call | Node], middle: Call, reads: Counter[Buffer]) -> Call | None:

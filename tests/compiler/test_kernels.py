@@ -289,3 +289,19 @@ def test_images_share_a_batch_only_where_deep_layers_take_the_time():
     deep = Runner(graph := ending_in(conv(conv(image_input(3, 13, 13), 3, 256), 256, 256)), "cpu", 2, tune=True)
     assert deep.batch_size > 1 == Runner(small_net(96), "cpu", 2, tune=True).batch_size
     np.testing.assert_allclose(deep.run(x := noise_for(graph, 9)), plainly(graph, x), atol=2e-4)
+
+
+@pytest.mark.parametrize("precision", ["fp32", "int16"])
+@pytest.mark.parametrize("seed", range(9))
+def test_squeeze_and_excite_makes_no_pass_of_its_own_over_the_feature_map(seed, precision):
+    random = np.random.default_rng(seed)
+    narrow, wide, size, stride, height, width = (int(random.choice(sizes)) for sizes in BLOCK_SHAPES)
+    x = conv(image_input(3, height, width), 3, narrow)
+    y = leaky(conv(leaky(conv(x, narrow, wide, 1)), wide, wide, size, wide, strides=[stride] * 2))
+    gate = conv(leaky(conv(y.op("GlobalAveragePool"), wide, 4, 1)), 4, wide, 1).op("Sigmoid")
+    y = conv(y * gate, wide, narrow, 1)
+    found, expected, plan = fused_and_plain(
+        ending_in(y + x if stride == 1 else y), seed, (4, 8, 16)[seed % 3], precision
+    )
+    assert plan.kernels[-1].gate and [one.source.width for one in plan.kernels if str(one) == "mean"] == [1]
+    np.testing.assert_allclose(found, expected, atol=1e-4 if precision == "fp32" else 2e-3)

@@ -9,9 +9,10 @@ from typing import TypeVar
 from darkparse.compiler.kernels.direct import Direct, NarrowDirect
 from darkparse.compiler.kernels.int16 import Int16Direct
 from darkparse.compiler.kernels.kernel import Window
-from darkparse.compiler.kernels.winograd.algorithms import LARGEST_BALANCED_TILE, LARGEST_TILE, AxisTiles
+from darkparse.compiler.kernels.quantized import Int8Direct
+from darkparse.compiler.kernels.winograd.algorithms import AxisTiles
 from darkparse.compiler.kernels.winograd.convolution import Winograd
-from darkparse.compiler.kernels.winograd.int16 import Int16Winograd
+from darkparse.compiler.kernels.winograd.int16 import Int8Winograd, Int16Winograd
 from darkparse.compiler.target import round_up
 
 _LEAST_GAIN = 1.05  # it takes longer to compile, and rounds more
@@ -24,18 +25,19 @@ _Direct = TypeVar("_Direct", bound=Direct)
 
 
 def quickest(direct: Direct, pooling: int = 1, precision: str = "fp32") -> Direct | Winograd:
-    """The kernel for a convolution of floats. Only a `Winograd` does the `pooling` that follows it."""
-    if precision != "int16" or not direct.target.int16_gain:
+    """The kernel for a layer of floats, or for an `Int8Direct`. Only a `Winograd` does the `pooling` that follows."""
+    is_int8, target = isinstance(direct, Int8Direct), direct.target
+    if not is_int8 and (precision != "int16" or not target.int16_gain):
         return _in_floats(direct, pooling)
     # The kind of kernel and its tiles decide what is rounded, so the real number of threads decides only the groups.
-    usual = replace(direct, target=replace(direct.target, threads=_USUAL_THREADS))
-    rivals = [_in_floats(usual, pooling)]
-    if (in_int16 := _as(Int16Direct, usual)).is_possible():
+    usual = replace(direct, target=replace(target, threads=_USUAL_THREADS))
+    rivals = [usual if is_int8 else _in_floats(usual, pooling)]
+    if not is_int8 and (in_int16 := _as(Int16Direct, usual)).is_possible():
         rivals.append(in_int16)
-    if _suits_winograd(direct) and not any(view.channels % 8 for view in direct.sources):
-        rivals += candidates(usual, pooling, Int16Winograd)
+    if target.int16_gain and _suits_winograd(direct) and not any(view.channels % 8 for view in direct.sources):
+        rivals += candidates(usual, pooling, Int8Winograd if is_int8 else Int16Winograd)
     best = min(rivals, key=lambda one: one.cycles() * (_LEAST_GAIN if isinstance(one, Winograd) else 1))
-    best = replace(best, target=direct.target)
+    best = replace(best, target=target)
     return min(_groupings(best), key=Winograd.cycles) if isinstance(best, Winograd) else best
 
 
@@ -60,7 +62,7 @@ def best_winograd(direct: Direct, pooling: int) -> Winograd | None:
 
 
 def candidates(direct: Direct, pooling: int, kind: type[Winograd] = Winograd) -> Iterator[Winograd]:
-    tilings = (_tilings(window, pooling, kind is Int16Winograd) for window in (direct.along_y, direct.along_x))
+    tilings = (_tilings(window, pooling, kind) for window in (direct.along_y, direct.along_x))
     for along_y, along_x in product(*tilings):
         yield from _groupings(
             kind(direct.target, direct.sources, along_y, along_x, direct.filters, direct.epilogue, pooling)
@@ -77,8 +79,10 @@ def _groupings(layer: Winograd) -> Iterator[Winograd]:
         yield replace(layer, groups=count, by_filters=is_coarse)
 
 
-def _tilings(window: Window, pooling: int, balanced: bool) -> list[AxisTiles]:
+def _tilings(window: Window, pooling: int, kind: type[Winograd]) -> list[AxisTiles]:
     """For each number of tiles the smallest that reaches it, and of those the two largest."""
-    tiles = range(pooling, (LARGEST_BALANCED_TILE if balanced else LARGEST_TILE) + 1, pooling)
-    smallest = {AxisTiles(window, tile).count: AxisTiles(window, tile, balanced) for tile in reversed(tiles)}
+    tiles = range(pooling, kind.largest_tile + 1, pooling)
+    smallest = {
+        AxisTiles(window, tile).count: AxisTiles(window, tile, kind is Int16Winograd) for tile in reversed(tiles)
+    }
     return list(smallest.values())[:2]

@@ -7,7 +7,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from darkparse.compiler.ir import Int, Number, Vector
+from darkparse.compiler.ir import Int, Number, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.epilogue import Epilogue
 from darkparse.compiler.kernels.kernel import Floats, Kernel, Phase, Task, View, Window, share
@@ -16,10 +16,13 @@ from darkparse.compiler.kernels.microkernel import MicroTile
 
 @dataclass(frozen=True)
 class Depthwise(Kernel):
+    """It also fills the input of the number `row_means`, if there is one, with each output row's mean as one pixel."""
+
     source: View
     along_y: Window
     along_x: Window
     epilogue: Epilogue
+    row_means: int | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -49,6 +52,21 @@ class Depthwise(Kernel):
                 first, *others = alike
                 with task.code.loop(first, first + len(others) * run + 1, run) as x:
                     self._write_run(task, y, x.min(width - run) if others else x, columns)
+            if self.row_means is not None:
+                self._write_mean(task, y, task.input(self.row_means) + y * self.pixel_stride)
+
+    def _write_mean(self, task: Task, y: Int, destination: Pointer) -> None:
+        """While the row is still in the cache."""
+        code, lanes, width = task.code, self.lanes, self.shape[1]
+        held = next(count for count in (8, 6, 5, 4, 3, 2, 1) if self.pixel_stride // lanes % count == 0)
+        tile, row = MicroTile(1, held, lanes), self.output_of(task) + y * (width * self.pixel_stride)
+        with code.loop(0, self.pixel_stride, tile.panel) as channel:
+
+            def add(x: Int, sums: list[Vector]) -> list[Vector]:
+                return list(map(Vector.__add__, sums, tile.load_row(row + (x * self.pixel_stride + channel))))
+
+            sums = code.fold(0, width, [code.vector(0, lanes)] * held, add)
+            tile.store_row(destination + channel, [total / width for total in sums])
 
     def _columns_read(self, start: int) -> list[int]:
         """The input columns of a run that are not padding, counted from its first output's."""

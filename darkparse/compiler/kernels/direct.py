@@ -42,7 +42,11 @@ Stream = tuple[Pointer, int]
 
 @dataclass(frozen=True)
 class Direct(Kernel):
-    """With groups there is one source, and a vector's filters must be whole groups or a whole part of one."""
+    """With groups there is one source, and a vector's filters must be whole groups or a whole part of one.
+
+    With a `gate`, a tensor of one pixel, each input channel is first multiplied by that. The layer must then be
+    pointwise, with one source of floats.
+    """
 
     sources: tuple[View, ...]
     along_y: Window
@@ -50,6 +54,7 @@ class Direct(Kernel):
     filters: int
     epilogue: Epilogue
     groups: int = 1
+    gate: View | None = None
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -151,7 +156,7 @@ class Direct(Kernel):
     def cached_floats(self) -> int:
         """The input that has to stay in the cache while the panels pass over it."""
         inputs = self.along_y.length * self.along_x.length * sum(view.channels for view in self.sources)
-        return inputs * self.operand_type.bytes // 4 if self.panels > 1 else 0
+        return inputs * self.operand_type.bytes // 4 if self.panels > 1 or self.gate else 0
 
     @cached_property
     def runs(self) -> int:
@@ -192,12 +197,32 @@ class Direct(Kernel):
         with task.code.loop(0, self.panels) as panel:
             self._write_panel(task, run, panel)
 
+    def workspace_floats(self, images: int) -> int:
+        return self.run_floats(ceil(self.microtiles / self.runs) * self.microtile.rows)
+
     def run_floats(self, pixels: int) -> int:
         """The workspace that `prepare` needs for a run of so many pixels."""
-        return 0
+        rows = round_up(pixels, self.microtile.rows)
+        return LINE + rows * self.target.padded(self.gate.channels) if self.gate else 0
 
     def prepare(self, task: Task, run: Run) -> None:
-        """What is done once for a run, before the panels."""
+        """What is done once for a run, before the panels: its gated inputs go into the workspace."""
+        if not self.gate:
+            return
+        code, view, gate = task.code, self.sources[0], self.gate.start(task)
+        lanes, ahead = self.target.lanes_for(view.channels), self.microtile.rows * view.pixel_stride
+        with code.loop(run.first, run.last) as number:
+            pixels = self.inputs_of(task, view, view.start(task), run, number, code.number(0))
+            with code.loop(0, self.target.padded(view.channels), lanes) as channel:
+                factor = (gate + channel).load(lanes)
+                for pixel, gated in zip(pixels, self._gated(task, run, number), strict=True):
+                    (pixel + channel + 2 * ahead).prefetch()
+                    (gated + channel).store((pixel + channel).load(lanes) * factor)
+
+    def _gated(self, task: Task, run: Run, number: Int) -> list[Pointer]:
+        rows, stride = self.microtile.rows, self.target.padded(self.sources[0].channels)
+        first = task.workspace + ((number - run.first) * (rows * stride) + LINE)
+        return [first + row * stride for row in range(rows)]
 
     def _first_pixel(self, run: Run, number: Int) -> Int:
         return (number * self.microtile.rows + run.origin).min(run.end - self.microtile.rows)
@@ -226,9 +251,11 @@ class Direct(Kernel):
         def add_tap(tap: Int, sums: list[Vector]) -> list[Vector]:
             done = tap * sum(self.depths)
             for view, start, count in zip(self.sources, starts, self.depths, strict=True):
-                inputs = self.inputs_of(task, view, start, run, number, tap)
+                inputs = (
+                    self._gated(task, run, number) if self.gate else self.inputs_of(task, view, start, run, number, tap)
+                )
                 streams = self.next_weights(run, number, weights, done)
-                if run.paced_over and self.is_pointwise:
+                if run.paced_over and self.is_pointwise and not self.gate:
                     streams.append((inputs[0] + (ahead := tile.rows * view.pixel_stride), ceil(ahead / count)))
                 sums = self.add_channels(task, sums, inputs, weights + done * tile.panel, count, streams)
                 done += count

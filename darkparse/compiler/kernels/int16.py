@@ -74,12 +74,14 @@ def input_factors(squares: Sequence[Vector]) -> Vector:
     return total.like(INPUT_LENGTH) / (total + _SMALLEST_SQUARE).sqrt()
 
 
-def squared(values: Vector, total: Vector | None, lanes: int) -> Vector:
-    """total + values², in `lanes` lanes."""
-    for first in range(0, values.lanes, lanes):
-        part = values.shuffled(range(first, first + lanes))
-        total = part * part if total is None else part.fma(part, total)
-    assert total is not None
+def squared(pieces: Sequence[Vector], lanes: int, total: Vector | None = None) -> Vector:
+    """total + the squares of all the pieces, in `lanes` lanes."""
+    first, *others = (
+        one.shuffled(range(start, start + lanes)) for one in pieces for start in range(0, one.lanes, lanes)
+    )
+    total = first * first if total is None else first.fma(first, total)
+    for part in others:
+        total = part.fma(part, total)
     return total
 
 
@@ -143,9 +145,6 @@ class Int16Direct(Direct):
     def cached_floats(self) -> int:
         return self.microtiles * self._sections * self._section_floats
 
-    def workspace_floats(self, images: int) -> int:
-        return self.run_floats(ceil(self.microtiles / self.runs) * self.microtile.rows)
-
     def run_floats(self, pixels: int) -> int:
         return self._header_floats + ceil(pixels / self.microtile.rows) * self._sections * self._section_floats
 
@@ -179,7 +178,7 @@ class Int16Direct(Direct):
             factors, scales, rows = self._room(task, run, number, section)
 
             def measure(row: int, place: Number, values: Vector, total: Vector) -> Vector:
-                return squared(values, total, lanes)
+                return squared([values], lanes, total)
 
             def store(row: int, place: Number, values: Vector, total: Vector) -> Vector:
                 (rows[row] + place).store(quantize(values, factors + row))
@@ -209,6 +208,8 @@ class Int16Direct(Direct):
                     (sizes + (first + offset + before)).load(piece),
                     [one + (first + offset) for one in inputs],
                 )
+                if self.gate:
+                    size *= (self.gate.start(task) + (first + offset)).load(piece)
                 for pixel, line in product(pixels * fetch, range(0, piece, LINE)):  # for the next microtile
                     (pixel + (rows * view.pixel_stride + line)).prefetch()
                 place = tap * sum(self.depths) + (offset + before // self._parts)

@@ -41,8 +41,10 @@ def in_panels(filters: NDArray[Any], panel: int) -> NDArray[Any]:
     return result
 
 
-def copy(code: Function, destination: Pointer, source: Pointer, count: int) -> None:
-    _write_exactly(code, destination, count, lambda at, lanes: (source + at).load(lanes))
+def copy(
+    code: Function, destination: Pointer, source: Pointer, count: int, change: Callable[[Vector], Vector] = lambda x: x
+) -> None:
+    _write_exactly(code, destination, count, lambda at, lanes: change((source + at).load(lanes)))
 
 
 def clear(code: Function, destination: Pointer, count: int) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from darkparse.compiler.ir import Int, Number, Pointer, Vector
 from darkparse.compiler.kernels import memory
-from darkparse.compiler.kernels.epilogue import Epilogue
+from darkparse.compiler.kernels.epilogue import OPERATIONS, Epilogue
 from darkparse.compiler.kernels.kernel import Floats, Kernel, Phase, Task, Window, share
 from darkparse.compiler.kernels.microkernel import MicroTile
 from darkparse.compiler.target import LINE, round_up
@@ -24,7 +24,10 @@ _BAND_ROWS = 4  # of output
 
 @dataclass(frozen=True)
 class Stem(Kernel):
-    """With `pooling=2`, the maximum of each 2x2 outputs goes through the formula, which must therefore be rising."""
+    """With `pooling=2`, the maximum of each 2x2 outputs goes through the epilogue, which must therefore be monotonic.
+
+    With an `input_scale`, the image is quantized as it is copied.
+    """
 
     channels: int
     along_y: Window
@@ -32,6 +35,7 @@ class Stem(Kernel):
     filters: int
     epilogue: Epilogue
     pooling: int = 1
+    input_scale: float = 0
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -85,10 +89,15 @@ class Stem(Kernel):
             with code.when(y.within(height)):
                 source = task.input(0) + ((task.image * self.channels + channel) * height + y) * width
                 memory.clear(code, destination, before)
-                memory.copy(code, destination + before, source, width)
+                memory.copy(code, destination + before, source, width, self._quantized)
                 memory.clear(code, destination + (before + width), pixel_stride - before - width)
             with code.when(~y.within(height)):
                 memory.clear(code, destination, pixel_stride)
+
+    def _quantized(self, values: Vector) -> Vector:
+        if not self.input_scale:
+            return values
+        return OPERATIONS["round_to_int8"](values * (1 / self.input_scale)) * self.input_scale
 
     def _write_row(self, task: Task, band: Pointer, y: Int) -> None:
         code, lanes, pooling, (lines, pixel_stride) = task.code, self.lanes, self.pooling, self._band

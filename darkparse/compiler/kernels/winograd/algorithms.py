@@ -14,7 +14,6 @@ from darkparse.compiler.kernels.kernel import Window
 Matrix = NDArray[np.float64]
 
 LARGEST_TILE = 6  # beyond it float32 loses too many digits
-LARGEST_BALANCED_TILE = 4
 
 # As fractions, so that the first is infinity. A shorter tile uses the first few, and with them the same weights.
 _POINTS = np.array([(1, 0), (0, 1), (1, 1), (-1, 1), (2, 1), (-2, 1), (0.5, 1), (-0.5, 1)])

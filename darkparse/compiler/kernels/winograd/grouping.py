@@ -14,7 +14,7 @@ from darkparse.compiler.ir import F32, Number, NumberType
 from darkparse.compiler.kernels.epilogue import Epilogue
 from darkparse.compiler.kernels.kernel import Kernel, View
 from darkparse.compiler.kernels.microkernel import MicroTile
-from darkparse.compiler.kernels.winograd.algorithms import AxisTiles
+from darkparse.compiler.kernels.winograd.algorithms import LARGEST_TILE, AxisTiles
 from darkparse.compiler.kernels.winograd.products import weight_plane
 from darkparse.compiler.target import LINE, round_up
 
@@ -41,6 +41,7 @@ class GroupedTiles(Kernel):
     by_filters: bool = True
 
     operand_type: ClassVar[NumberType] = F32
+    largest_tile: ClassVar[int] = LARGEST_TILE
 
     @property
     def shape(self) -> tuple[int, int, int]:

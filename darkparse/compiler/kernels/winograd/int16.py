@@ -15,7 +15,7 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from darkparse.compiler.ir import I16, Int, Number, NumberType, Pointer
+from darkparse.compiler.ir import I16, Int, Number, NumberType, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.int16 import equalized, in_pairs, input_factors, quantize, squared, weight_scales
 from darkparse.compiler.kernels.kernel import Floats, Task
@@ -32,6 +32,7 @@ class Int16Winograd(Winograd):
     """Each source's channels are a multiple of 8."""
 
     operand_type: ClassVar[NumberType] = I16
+    largest_tile: ClassVar[int] = 4
 
     @property
     def stores_points(self) -> bool:
@@ -69,7 +70,7 @@ class Int16Winograd(Winograd):
         return y, x
 
     def constants(self, *parameters: Floats) -> list[NDArray[Any]]:
-        (weights, sizes), panel = equalized(parameters[0].reshape(self.filters, -1, 9)), self.microtile.panel
+        weights, sizes = equalized(parameters[0].reshape(self.filters, -1, 9))
         transform = np.kron(*self.weight_transforms()).astype(np.float32)
         weights *= np.kron(*self._tap_factors()).astype(np.float32)
         per_point = np.ones(self.points)
@@ -86,10 +87,17 @@ class Int16Winograd(Winograd):
             for first in range(0, self.filters, _FILTERS_AT_A_TIME):
                 some = slice(first, first + _FILTERS_AT_A_TIME)
                 scales[some], pairs[some] = self._quantized_taps(weights[some], transform)
+        return self._laid_out(pairs, parameters[1], scales, sizes, per_point)
+
+    def _laid_out(
+        self, pairs: NDArray[np.int32], bias: Floats, scales: Floats, sizes: Floats, per_point: NDArray[Any]
+    ) -> list[NDArray[Any]]:
+        """`scales` are for each filter's results, `sizes` for each channel's inputs, and `per_point` for its sums."""
+        panel, padding = self.microtile.panel, self.sources[0].zeros(self.target, LINE)
         rows = np.zeros((self.along_y.full.points, self._row_of_scales), np.float32)
         rows[:, : self.along_x.full.points] = per_point.reshape(len(rows), -1)
-        packed, biases, scales = (memory.in_panels(one, panel) for one in (pairs, parameters[1], scales))
-        return [packed, biases, *map(memory.placed, (self.order(), np.zeros(LINE, np.float32), scales, sizes, rows))]
+        packed, biases, scales = (memory.in_panels(one, panel) for one in (pairs, bias, scales))
+        return [packed, biases, *map(memory.placed, (self.order(), padding, scales, sizes, rows))]
 
     def _quantized_taps(self, weights: Floats, transform: Floats) -> tuple[Floats, NDArray[np.int32]]:
         """A scale for each filter under which none of its points is too long or too large, and [filter, word, tap]."""
@@ -130,18 +138,13 @@ class Int16Winograd(Winograd):
         code, wide, piece = task.code, self.along_x.full.points, 2 * self.unit
         factors, per_point = task.workspace + self.parts_of_workspace[2], task.constants(7)[6]
 
-        def pieces(point: Int) -> list[Any]:
+        def pieces(point: Int) -> list[Vector]:
             start = points + point * (2 * self.depth)
             return [(start + offset).load(piece) for offset in range(0, 2 * self.depth, piece)]
 
         with code.loop(0, rows) as row:
-            squares, place = [], row * self._row_of_scales
-            for column in range(wide):
-                total = None
-                for values in pieces(row * wide + column):
-                    total = squared(values, total, min(piece, self.target.lanes))
-                squares += [] if total is None else [total]
-            (factors + place).store(each := input_factors(squares))
+            place, each = row * self._row_of_scales, self._factors(task, [pieces(row * wide + x) for x in range(wide)])
+            (factors + place).store(each)
             (scales + place).store((per_point + place).load(each.lanes) / each)
         with code.loop(0, rows) as row:
             for column in range(wide):
@@ -149,6 +152,11 @@ class Int16Winograd(Winograd):
                 for unit, values in enumerate(pieces(point)):
                     quantized = quantize(values, factors + (row * self._row_of_scales + column))
                     (destination + point * self.unit + unit * self.unit_plane).store(quantized)
+
+    def _factors(self, task: Task, pieces: list[list[Vector]]) -> Vector:
+        """For some points, each given as pieces of its channels."""
+        lanes = min(2 * self.unit, self.target.lanes)
+        return input_factors([squared(point, lanes) for point in pieces])
 
     def scale_of_point(self, row: int, column: int) -> int:
         return row * self._row_of_scales + column
@@ -158,3 +166,32 @@ class Int16Winograd(Winograd):
 
     def __str__(self) -> str:
         return f"{super().__str__()} int16"
+
+
+@dataclass(frozen=True)
+class Int8Winograd(Int16Winograd):
+    """For what `Int8Direct` takes, with half its multiplying time. Its tiles must be on the usual points.
+
+    Those transform int8 inputs and weights to whole numbers that int16 holds, so nothing more is rounded. The largest
+    sum, of 64 channels at the points 2 and 2, is 64 * (6 * 7)² * 128 * 63, which is under 2³¹.
+    """
+
+    def _tap_factors(self) -> list[Matrix]:
+        return [np.ones(3)] * 2
+
+    def constants(self, *parameters: NDArray[Any]) -> list[NDArray[Any]]:
+        weights, bias, scales = parameters
+        taps = np.ascontiguousarray(weights.reshape(self.filters, -1, 9).swapaxes(1, 2), np.int16)
+        if self.stores_points:
+            points = np.kron(*self.weight_transforms()).astype(np.float32) @ taps
+            pairs = in_pairs(points.reshape(self.filters, self.points, -1, 2 * self.depth)).swapaxes(1, 2)
+        else:
+            pairs = taps.view(np.int32).swapaxes(1, 2)
+        sizes = np.full(self.channels, 1 / self.sources[0].scale, np.float32)
+        return self._laid_out(pairs, bias, scales, sizes, np.ones(self.points))
+
+    def _factors(self, task: Task, pieces: list[list[Vector]]) -> Vector:
+        return task.code.vector(1, self._row_of_scales)
+
+    def __str__(self) -> str:
+        return super().__str__().replace("int16", "int8")
