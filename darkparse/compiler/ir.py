@@ -228,10 +228,18 @@ class Vector(Value):
 
     def max(self, other: Factor) -> Vector:
         """A NaN stays a NaN, here and in `min`."""
-        return self.like(other).if_above(self, other, self)
+        return self._on_arm("maximum", other) if self._is_arm_float else self.like(other).if_above(self, other, self)
 
     def min(self, other: Factor) -> Vector:
-        return self.if_above(other, other, self)
+        return self._on_arm("minimum", other) if self._is_arm_float else self.if_above(other, other, self)
+
+    @property
+    def _is_arm_float(self) -> bool:
+        """Each architecture has one instruction for its own way of keeping a NaN, and needs several for the other's."""
+        return self.type == F32 and not self.code.module.target.is_x86
+
+    def _on_arm(self, name: str, other: Factor) -> Vector:
+        return self.intrinsic(f"{name}.v{self.lanes}f32", self, self.like(other))
 
     def bitcast(self, type: NumberType) -> Vector:
         """The same bits as numbers of another type."""

@@ -74,6 +74,7 @@ def _groupings(layer: Winograd) -> Iterator[Winograd]:
     if tiles <= _MOST_TILES:
         yield from (replace(layer, groups=1, by_filters=by_filters) for by_filters in (True, False))
     counts = {round_up(ceil(tiles / slots), threads) for slots in _GROUP_SIZES}
+    counts |= {count for count in range(2, threads) if threads % count == 0 and tiles / count <= _GROUP_SIZES[-1]}
     for count in sorted(count for count in {*counts, ceil(tiles / _GROUP_SIZES[-1])} if count <= tiles):
         is_coarse = count % threads > 0 or tiles / count * layer.filters > _LARGEST_ITEM
         yield replace(layer, groups=count, by_filters=is_coarse)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from math import ceil
+from math import ceil, gcd
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +14,7 @@ from darkparse.compiler.ir import F32, Int, Number, NumberType, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.epilogue import Epilogue
 from darkparse.compiler.kernels.kernel import Kernel, Phase, Task, View, Window, share
-from darkparse.compiler.kernels.microkernel import MicroTile
+from darkparse.compiler.kernels.microkernel import MicroTile, steps_per_turn
 from darkparse.compiler.target import LINE, round_up
 
 _VECTORS_ACROSS = {16: (2, 3, 5, 1), 32: (4, 3, 5, 7, 2, 1)}  # by registers, best first: too few wait for their loads
@@ -102,12 +102,12 @@ class Direct(Kernel):
         """Of its inputs and weights."""
         return F32
 
-    def load_filters(self, start: Pointer) -> list[Vector]:
-        """A panel's weights for one step, or what its sums start from."""
+    def load_bias(self, start: Pointer) -> list[Vector]:
+        """What a row of sums starts from."""
         return self.microtile.load_row(start)
 
-    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
-        return self.microtile.step(sums, inputs, weights)
+    def steps(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Pointer, count: int) -> list[Vector]:
+        return self.microtile.steps(sums, inputs, weights, count)
 
     def as_floats(self, task: Task, sums: list[Vector], channel: Int) -> list[Vector]:
         return sums
@@ -166,7 +166,8 @@ class Direct(Kernel):
         """
         threads, weights = self.target.threads, self.weight_floats
         if weights > _CACHED_FLOATS // 2 and self.pixels < threads * _FEWEST_PIXELS:
-            return max(1, self.pixels // _FEWEST_PIXELS // 2)
+            evenly = threads // gcd(threads, self.panels) if self.panels < 4 * threads else 1
+            return min(self.microtiles, round_up(max(1, self.pixels // _FEWEST_PIXELS // 2), evenly))
         for_the_cache = self.cached_floats // (_CACHED_FLOATS * (1 + (weights > _CACHED_FLOATS)))
         items = self.target.items(
             self.microtiles,
@@ -261,7 +262,7 @@ class Direct(Kernel):
                 done += count
             return sums
 
-        first = self.load_filters(task.constants(2)[1] + channel) * tile.rows
+        first = self.load_bias(task.constants(2)[1] + channel) * tile.rows
         return self.as_floats(task, task.code.fold(0, self.taps, first, add_tap), channel)
 
     def inputs_of(self, task: Task, view: View, start: Pointer, run: Run, number: Int, tap: Int) -> list[Pointer]:
@@ -287,17 +288,16 @@ class Direct(Kernel):
         self, task: Task, sums: list[Vector], inputs: list[Pointer], weights: Pointer, count: int, streams: list[Stream]
     ) -> list[Vector]:
         microtile, each = self.microtile, self.channels_per_step
-        unrolled, line = each * (2 - count // each % 2), 4 * LINE // self.operand_type.bytes
+        unrolled, line = each * steps_per_turn(self.target, count // each), 4 * LINE // self.operand_type.bytes
 
         def add(turn: Int, sums: list[Vector]) -> list[Vector]:
             channel = turn * unrolled
             for start, pace in streams:
                 for ahead in range(0, min(pace * unrolled, 2 * line), line):
                     (start + channel * pace + ahead).prefetch()
-            rows, own = [row + channel for row in inputs], weights + channel * microtile.panel
-            for extra in range(0, unrolled, each):
-                sums = self.step(sums, [row + extra for row in rows], self.load_filters(own + extra * microtile.panel))
-            return sums
+            return self.steps(
+                sums, [row + channel for row in inputs], weights + channel * microtile.panel, unrolled // each
+            )
 
         return task.code.fold(0, count // unrolled, sums, add)
 
@@ -327,13 +327,16 @@ class NarrowDirect(Direct):
         starts = np.pad(biases.reshape(-1, 1), ((0, 0), (0, each - 1)))
         return [memory.placed(packed.reshape(-1, each, self.lanes).swapaxes(1, 2)), memory.placed(starts), *tables]
 
-    def load_filters(self, start: Pointer) -> list[Vector]:
+    def load_bias(self, start: Pointer) -> list[Vector]:
         return [start.load(self.target.lanes)]
 
-    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
-        repeated = [*range(self.channels_per_step)] * self.lanes
-        values = (place.load(self.channels_per_step).shuffled(repeated) for place in inputs)
-        return [value.fma(weights[0], total) for value, total in zip(values, sums, strict=True)]
+    def steps(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Pointer, count: int) -> list[Vector]:
+        each, lanes = self.channels_per_step, self.target.lanes
+        for step in range(count):
+            row = (weights + step * lanes).load(lanes)
+            values = ((place + step * each).load(each).shuffled([*range(each)] * self.lanes) for place in inputs)
+            sums = [value.fma(row, total) for value, total in zip(values, sums, strict=True)]
+        return list(sums)
 
     def as_floats(self, task: Task, sums: list[Vector], channel: Int) -> list[Vector]:
         lanes = range(self.target.lanes)

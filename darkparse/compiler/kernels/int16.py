@@ -22,7 +22,6 @@ from darkparse.compiler.ir import F32, I16, I32, Int, Number, NumberType, Pointe
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.direct import Direct, Run
 from darkparse.compiler.kernels.kernel import ROUNDER, Floats, Task
-from darkparse.compiler.kernels.microkernel import dot_int16
 from darkparse.compiler.target import LINE, round_up
 
 # Rounding lengthens a row by up to half the root of its size. The limits leave room for that, up to _LONGEST_ROW.
@@ -43,7 +42,8 @@ def equalized(weights: Floats) -> tuple[Floats, Floats]:
     shares = squares / np.maximum(squares.sum(1, keepdims=True), np.float32(_SMALLEST_SQUARE))
     sizes = np.sqrt(shares.sum(0))
     sizes = np.maximum(sizes / max(sizes.max(), 1e-15), np.float32(_SMALLEST_CHANNEL))
-    sizes /= (sizes / np.median(sizes)).clip(1 / _ORDINARY_RATIO, _ORDINARY_RATIO) * _ORDINARY_RATIO
+    usual = np.median(sizes)
+    sizes[(sizes > usual / _ORDINARY_RATIO) & (sizes < usual * _ORDINARY_RATIO)] = usual
     return weights * (1 / sizes)[:, None], sizes
 
 
@@ -223,12 +223,6 @@ class Int16Direct(Direct):
             return totals
 
         return code.fold(0, self._taps_per_row, [code.vector(0, min(piece, self.target.lanes))] * rows, add_tap)
-
-    def load_filters(self, start: Pointer) -> list[Vector]:
-        return self.microtile.load_row(start.to(I32))
-
-    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
-        return self.microtile.step(sums, [place.to(I32) for place in inputs], weights, dot_int16)
 
     def sums(self, task: Task, run: Run, number: Int, weights: Pointer, channel: Int) -> list[Vector]:
         code, tile, constants = task.code, self.microtile, task.constants(5)

@@ -4,10 +4,11 @@ It has a row for each of a few pixels, and a few vectors of filters across. Each
 by one weight of each filter, so a load serves several multiplications.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from math import gcd
 from typing import NamedTuple
 
-from darkparse.compiler.ir import I8, I16, Function, Number, Pointer, Vector
+from darkparse.compiler.ir import F32, I8, I16, I32, Function, Number, Pointer, Vector
 from darkparse.compiler.kernels.epilogue import Epilogue
 from darkparse.compiler.target import Target
 
@@ -35,6 +36,21 @@ def dot_int16(inputs: Vector, weights: Vector, total: Vector) -> Vector:
     return total + total.intrinsic(_WORD_PAIRS[total.lanes * 32], inputs.bitcast(I16), weights.bitcast(I16))
 
 
+_MULTIPLICATIONS = {F32: Vector.fma, I16: dot_int16, I8: dot_int8}
+
+
+def _products(
+    sums: Sequence[Vector], inputs: Iterable[Vector], weights: Sequence[Vector], multiply: Callable[..., Vector]
+) -> list[Vector]:
+    old = iter(sums)
+    return [multiply(value, weight, next(old)) for value in inputs for weight in weights]
+
+
+def steps_per_turn(target: Target, steps: int) -> int:
+    """How far to unroll a loop of so many."""
+    return gcd(steps, 2 if target.is_x86 else 4)
+
+
 class MicroTile(NamedTuple):
     rows: int
     vectors: int
@@ -45,7 +61,8 @@ class MicroTile(NamedTuple):
         """The largest tile whose panels divide the filters, with room beside it for a step's operands."""
         lanes = target.lanes_for(filters)
         vectors = next(count for count in range(most_vectors, 0, -1) if target.padded(filters) // lanes % count == 0)
-        return MicroTile(min((target.registers - vectors - 1) // vectors, most_rows), vectors, lanes)
+        per_row = vectors + (not target.is_x86)  # see `steps`
+        return MicroTile(min((target.registers - vectors - 1) // per_row, most_rows), vectors, lanes)
 
     @property
     def panel(self) -> int:
@@ -60,19 +77,24 @@ class MicroTile(NamedTuple):
         for vector, value in enumerate(row):
             (start + vector * self.lanes).store(value)
 
-    def step(
-        self,
-        sums: Sequence[Vector],
-        inputs: Sequence[Pointer],
-        weights: Sequence[Vector],
-        fma: Callable[[Vector, Vector, Vector], Vector] = Vector.fma,
-    ) -> list[Vector]:
+    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
         """sums[row, vector] += inputs[row] * weights[vector]"""
-        old, new = iter(sums), []
-        for place in inputs:
-            value = place.broadcast(self.lanes)
-            new += [fma(value, weight, next(old)) for weight in weights]
-        return new
+        return _products(sums, (place.broadcast(self.lanes) for place in inputs), weights, Vector.fma)
+
+    def steps(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Pointer, count: int) -> list[Vector]:
+        """Several steps, over four bytes of each row's inputs and a row of weights each. They may be integers.
+
+        Arm multiplies by any lane of a register, so there one load serves a row for all the steps.
+        """
+        multiply, word = _MULTIPLICATIONS[weights.type], F32 if weights.type == F32 else I32
+        places, by_lane = [place.to(word) for place in inputs], not weights.code.module.target.is_x86
+        loaded = [place.load(count) for place in places if by_lane]
+        for step in range(count):
+            row = self.load_row(weights.to(word) + step * self.panel)
+            lanes = (values.shuffled([step] * self.lanes) for values in loaded)
+            broadcasts = ((place + step).broadcast(self.lanes) for place in places)
+            sums = _products(sums, lanes if by_lane else broadcasts, row, multiply)
+        return list(sums)
 
     def finish(
         self, code: Function, sums: Sequence[Vector], epilogue: Epilogue, store: Callable[[Vector, Number, int], None]

@@ -3,7 +3,6 @@
 Everything but the arithmetic is the direct kernel's. The sums are exact, so they do not depend on how work is cut up.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,6 @@ from darkparse.compiler.ir import F32, I8, I32, Int, NumberType, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.direct import Direct
 from darkparse.compiler.kernels.kernel import Task, zero_point
-from darkparse.compiler.kernels.microkernel import dot_int8
 from darkparse.compiler.target import Target, round_up
 
 LARGEST_WEIGHT = 63  # AVX2 adds each two products in 16 bits
@@ -60,11 +58,8 @@ class Int8Direct(Direct):
         padding = self.sources[0].zeros(self.target, max(self.depths))
         return [packed, starts, memory.placed(self._pixels_read()), memory.placed(padding), scales, bias]
 
-    def load_filters(self, start: Pointer) -> list[Vector]:
+    def load_bias(self, start: Pointer) -> list[Vector]:
         return self.microtile.load_row(start.to(I32))
-
-    def step(self, sums: Sequence[Vector], inputs: Sequence[Pointer], weights: Sequence[Vector]) -> list[Vector]:
-        return self.microtile.step(sums, [place.to(I32) for place in inputs], weights, dot_int8)
 
     def as_floats(self, task: Task, sums: list[Vector], channel: Int) -> list[Vector]:
         scales, biases = (self.microtile.load_row(one + channel) * self.microtile.rows for one in task.constants(6)[4:])

@@ -5,7 +5,7 @@ With so few channels, the padding cannot be looked up for each tap. A few rows a
 
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cached_property, reduce
+from functools import cache, cached_property, reduce
 from itertools import product
 from math import ceil
 from typing import Any
@@ -45,7 +45,8 @@ class Stem(Kernel):
     def microtile(self) -> MicroTile:
         """Its rows are all the outputs behind a few stored pixels."""
         each, width = self.pooling**2, self.shape[1]
-        most = max(1, (self.target.registers - self.along_x.size - 1) // each)
+        per_row = 1 if self.target.is_x86 else 1 + self.along_x.stride / 3  # Arm holds the inputs in registers too
+        most = max(1, int((self.target.registers - self.along_x.size - 1) / per_row) // each)
         return MicroTile(ceil(width / ceil(width / most)) * each, 1, self.lanes)
 
     @property
@@ -56,7 +57,7 @@ class Stem(Kernel):
         return lines, round_up(self.along_x.before + reach, LINE)
 
     def workspace_floats(self, images: int) -> int:
-        return self.channels * self._band[0] * self._band[1]
+        return self.channels * self._band[0] * self._band[1] + LINE  # Arm reads whole vectors
 
     def constants(self, *parameters: Floats) -> list[NDArray[Any]]:
         return [memory.in_panels(array, self.lanes) for array in parameters]
@@ -110,7 +111,7 @@ class Stem(Kernel):
                 uses[corner + tap * self.along_x.dilation].append((row, tap))
 
         with code.loop(0, width, columns) as wanted:
-            x = wanted.min(width - columns)  # the last block overlaps the one before
+            x = wanted.min(width - columns)  # the last microtile overlaps the one before
             self._fetch_ahead(task, y, x, columns)
             with code.loop(0, self.pixel_stride, lanes) as channel:
                 pixel, inputs = y * width + x, band + x * (pooling * self.along_x.stride)
@@ -120,8 +121,12 @@ class Stem(Kernel):
                     start = inputs + (plane * lines + line * self.along_y.dilation) * pixel_stride
                     own = packed + (channel * (self.channels * self.along_y.size) + number * lanes) * size
                     weights = [(own + tap * lanes).load(lanes) for tap in range(size)]
+                    fours = cache(lambda number: (start + 4 * number).load(4))
                     for offset in sorted(uses):
-                        value = (start + offset).broadcast(lanes)
+                        if self.target.is_x86:
+                            value = (start + offset).broadcast(lanes)
+                        else:
+                            value = fours(offset // 4).shuffled([offset % 4] * lanes)
                         for row, tap in uses[offset]:
                             sums[row] = value.fma(weights[tap], sums[row])
                     return sums

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from darkparse.compiler.ir import F32, I32, Function, Int, Number, NumberType, Pointer, Vector
-from darkparse.compiler.kernels.microkernel import MicroTile, dot_int16
+from darkparse.compiler.ir import F32, I16, I32, Function, Int, Number, NumberType, Pointer, Vector
+from darkparse.compiler.kernels.microkernel import MicroTile, steps_per_turn
 from darkparse.compiler.kernels.winograd.algorithms import combination, to_points
 from darkparse.compiler.target import LINE
 
@@ -63,11 +63,10 @@ class Products(NamedTuple):
     scale_floats: int
 
     def write(self, code: Function) -> None:
-        microtile, unrolled = self.microtile, min(self.unit, 2)
+        microtile, unrolled = self.microtile, steps_per_turn(code.module.target, self.unit)
         each = ceil(microtile.rows * unrolled / self.unit)
         inputs, scales, weights, results, ahead, listed = (code.pointer_argument() for _ in range(6))
-        word, multiply = (I32, dot_int16) if self.scale_floats else (F32, Vector.fma)
-        inputs, weights = inputs.to(word), weights.to(word)
+        word, operand = (I32, I16) if self.scale_floats else (F32, F32)
         points, adds = code.int_argument(), code.int_argument()
         strides = Strides(*(listed.word(number) for number in range(len(Strides._fields))))
         with code.loop(0, points) as point:
@@ -84,10 +83,8 @@ class Products(NamedTuple):
                     for tile in range(each):  # the next point's inputs
                         (start + turn * (each * self.tile_floats) + (tile * self.tile_floats + LINE)).prefetch(1)
                     own, row = start + channel, rows + channel * microtile.panel
-                    for extra in range(unrolled):
-                        places = [own + (tile * self.tile_floats + extra) for tile in range(microtile.rows)]
-                        sums = microtile.step(sums, places, microtile.load_row(row + extra * microtile.panel), multiply)
-                    return sums
+                    places = [own + tile * self.tile_floats for tile in range(microtile.rows)]
+                    return microtile.steps(sums, places, row.to(operand), unrolled)
 
                 return code.fold(0, self.unit // unrolled, sums, add)
 
