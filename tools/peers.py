@@ -23,7 +23,7 @@ def python() -> Path:
     """An interpreter that has OpenCV 4, OpenVINO and onnxruntime, installed on first use."""
     if chosen := os.environ.get("DARKPARSE_PEERS"):
         return Path(chosen)
-    return _environment(["opencv-python-headless>=4.10,<5", "openvino", f"onnxruntime=={_runtime_version()}"])
+    return _environment(["opencv-python-headless>=4.10,<5", "openvino", "nncf", f"onnxruntime=={_runtime_version()}"])
 
 
 def mobile_python() -> Path:

@@ -2,8 +2,8 @@ import argparse
 import os
 import platform
 import re
-import shutil
 import sys
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -15,16 +15,22 @@ from tools.benchmark.report import report, shown
 
 USUAL = (416, 416)
 NETS = dict.fromkeys(["yolov2", "yolov2-tiny", "yolov3", "yolov4", "yolov4-tiny", "yolov7-tiny"], USUAL)
-NETS |= {"yolo-fastest-1.1": (320, 320), "yolo-lite-voc": (224, 224), "enet-coco": (608, 352)}
+NETS |= {"yolo-fastest-1.1": (320, 320), "yolo-lite-voc": (224, 224), "enet-coco": USUAL, "resnet50": (256, 256)}
 OTHER_NETS = {  # the kernels were not tuned on these
     "yolov3-tiny-prn": (640, 384),
     "yolov4-csp": (512, 320),
     "darknet19": (256, 256),
-    "resnet50": (256, 256),
+    "mobilenetv2-yolo": (320, 320),
 }
-DEPTHWISE_NETS = ("yolo-fastest-1.1", "enet-coco")
+DEPTHWISE_NETS = ("yolo-fastest-1.1", "enet-coco", "mobilenetv2-yolo")
 ENGINES = {"darkparse": "darkparse", "OpenCV": "opencv", "onnxruntime": "onnxruntime", "OpenVINO": "openvino"}
 ENGINES |= {"ncnn": "ncnn", "MNN": "mnn"}
+WITHOUT_AVX512 = {
+    "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR AVX512_SKX",
+    "ONEDNN_MAX_CPU_ISA": "AVX2",
+    "OPENCV_CPU_DISABLE": "AVX512_SKX",
+}
+WITH_LOWER_DEFAULTS = ("OpenVINO", "ncnn", "MNN")
 
 
 class Benchmark:
@@ -32,9 +38,9 @@ class Benchmark:
 
     GROUPS = ("forward", "others", "int8", "throughput", "frames", "process")
 
-    def __init__(self, material, threads, rounds, only=None):
+    def __init__(self, material, threads, rounds, only=None, engines=ENGINES):
         self.material, self.threads, self.rounds, self.only = material, threads, rounds, only
-        self.forward_results = {}
+        self.engines, self.forward_results = engines, {}
 
     def chosen(self, names):
         return [name for name in names if (not self.only or name in self.only) and self.material.cfg(name)]
@@ -52,36 +58,43 @@ class Benchmark:
 
     def forward(self, nets=NETS):
         for name in self.chosen(nets):
-            engines = ENGINES | ({"LiteRT": "litert"} if name in DEPTHWISE_NETS else {})
-            engines |= {"OpenVINO bf16": "openvino_bf16"} if {"avx512_bf16", "amx_bf16"} & cpu_flags() else {}
+            engines = self.engines | (
+                {"LiteRT": "litert"} if name in DEPTHWISE_NETS and self.engines is ENGINES else {}
+            )
             contenders = {label: self.forward_words(engine, name, nets[name]) for label, engine in engines.items()}
-            peers = set(engines) - {"darkparse"}  # each lacks some layer or other
+            lower = {f"{label} default": label for label in WITH_LOWER_DEFAULTS if label in engines}
+            for label, same in (lower | {"darkparse int16": "darkparse"}).items():
+                contenders[label] = self.forward_words(engines[same], name, nets[name], lower=True)
+            peers = [
+                label for label in contenders if not label.startswith("darkparse")
+            ]  # each lacks some layer or other
             turns = race({label: words for label, words in contenders.items() if words}, self.rounds, optional=peers)
-            if name == "yolov2" and shutil.which("darknet"):  # too slow for more than one round
-                turns |= race(
-                    {"darknet": words_for("darknet_forward", 1, model=self.material.cfg(name), size=USUAL)}, 1
-                )
-            work = f"{name} at {nets[name][0]}x{nets[name][1]}, forward"
-            in_fp32 = [label for label in turns if label not in ("darkparse", "OpenVINO bf16")]
-            self.forward_results[name, nets[name]] = report(work, turns, among=in_fp32)
-            if "OpenVINO bf16" in turns:
-                report("the same against bf16", turns, among=["OpenVINO bf16"])
+            peers, work = [label for label in peers if label in turns], f"{name} at {nets[name][0]}x{nets[name][1]}"
+            self.forward_results[name, nets[name]] = (
+                report(f"{work}, fp32", turns, among=[label for label in peers if label not in lower]),
+                report(
+                    "int16, against defaults",
+                    turns,
+                    "darkparse int16",
+                    among=[label for label in peers if label not in lower.values()],
+                ),
+            )
+            report("int16, against our fp32", turns, "darkparse int16", among=["darkparse"])
 
     def others(self):
         self.forward(OTHER_NETS)
 
     def int8(self):
-        for name in self.chosen(["yolov2", "yolov4-tiny", "yolo-fastest-1.1", "yolo-lite-voc"]):
+        for name in self.chosen(NETS):
             size, samples = NETS[name], self.material.images(4)
             model = self.material.converted(name, size, "_int8", precision="int8", calibrate=samples)
+            on_our_file = partial(words_for, "forward", self.threads, model=model, size=size)
             contenders = {
-                "darkparse int8": words_for("forward", self.threads, engine="darkparse", model=model, size=size),
-                "darkparse fp32": self.forward_words("darkparse", name, size),
-                "onnxruntime int8": words_for("forward", self.threads, engine="onnxruntime", model=model, size=size),
+                "darkparse int8": on_our_file(engine="darkparse"),
+                "OpenVINO int8": on_our_file(engine="openvino", lower=True),
+                "OpenVINO int8 by NNCF": self.forward_words("openvino", name, size, lower=True, quantize=True),
             }
-            report(
-                f"{name} in int8, forward", race(contenders, self.rounds), "darkparse int8", among=list(contenders)[1:]
-            )
+            report(f"{name}, int8", race(contenders, self.rounds, optional=list(contenders)[1:]), "darkparse int8")
 
     def throughput(self):
         """Each engine tries all threads on one batch, and a process for each thread, with batches of 1 and 4."""
@@ -118,9 +131,11 @@ class Benchmark:
                 contenders = {
                     who: words_for(f"{who.lower()}_frames", self.threads, **job) for who in ("darkparse", "OpenCV")
                 }
+                contenders["darkparse int16"] = words_for("darkparse_frames", self.threads, precision="int16", **job)
                 turns = race(contenders, self.rounds)
-                boxes = " and ".join(f"{taken[0]['boxes']:.0f}" for taken in turns.values())
+                boxes = " and ".join(f"{turns[who][0]['boxes']:.0f}" for who in ("darkparse", "OpenCV"))
                 report(f"{name}, {kind} ({boxes} boxes a frame)", turns)
+                report("the same in int16", turns, "darkparse int16")
 
     def process(self):
         """Whole commands. The cache of machine code is empty, unless a row says otherwise."""
@@ -173,16 +188,23 @@ def main():
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", nargs="+", metavar="NET")
     parser.add_argument("--chart", type=Path, metavar="FILE.svg", help="draw the groups forward and others")
+    parser.add_argument(
+        "--avx2", action="store_true", help="limit darkparse, OpenVINO and OpenCV to AVX2, and run only those"
+    )
     add_keep_option(parser)
     arguments = parser.parse_args()
     if unknown := set(arguments.groups) - set(Benchmark.GROUPS):
         parser.error(f"there is no group {unknown.pop()}")
     if hasattr(os, "sched_setaffinity"):  # holds decoders and BLAS to the same cores too
         os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[: arguments.threads])
+    engines = ENGINES
+    if arguments.avx2:
+        os.environ |= WITHOUT_AVX512
+        engines = {label: ENGINES[label] for label in ("darkparse", "OpenVINO", "OpenCV")}
     print(f"{processor()}, {arguments.threads} threads, median of {arguments.rounds} rounds\n")
     print("| Work | darkparse | Peers | Gain on the best peer |\n|---|---|---|---|")
     with open_material(arguments.keep) as material:
-        runs = Benchmark(material, arguments.threads, arguments.rounds, arguments.only)
+        runs = Benchmark(material, arguments.threads, arguments.rounds, arguments.only, engines)
         for group in arguments.groups or Benchmark.GROUPS:
             getattr(runs, group)()
     if arguments.chart and runs.forward_results:

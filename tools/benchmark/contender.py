@@ -6,7 +6,6 @@ environment, so each function imports what it needs.
 
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
@@ -41,13 +40,13 @@ def whole_pass(box_counts):
     return turn
 
 
-def forward(engine, threads, model, size, batch=1, steady=False):
+def forward(engine, threads, model, size, batch=1, steady=False, **options):
     """The quickest call; or with `steady`, the time an image over a stretch in which others may be running too."""
     import engines
     import numpy as np
 
     images = np.random.default_rng(0).random((1, 3, size[1], size[0]), np.float32).repeat(batch, 0)
-    call = getattr(engines, engine)(model, images, threads)
+    call = getattr(engines, engine)(model, images, threads, **options)
     outputs = call()
     mean = sum(float(np.abs(np.asarray(output)).sum()) for output in outputs) / sum(
         np.size(output) for output in outputs
@@ -64,20 +63,10 @@ def forward(engine, threads, model, size, batch=1, steady=False):
     return lambda: turn() | {"mean": mean}
 
 
-def darknet_forward(threads, model, size):
-    """Debian's build has one thread, and times the cfg at its own size."""
-
-    def turn():
-        report = subprocess.run(["darknet", "speed", model, "1"], capture_output=True, text=True, check=True).stdout
-        return {"ms": 1000 * float(re.search(r"([\d.]+) sec/eval", report)[1])}
-
-    return turn
-
-
-def darkparse_frames(threads, model, size, conf, source):
+def darkparse_frames(threads, model, size, conf, source, precision=None):
     import darkparse
 
-    network = darkparse.load(model, size=tuple(size), device="cpu", threads=threads)
+    network = darkparse.load(model, size=tuple(size), device="cpu", threads=threads, precision=precision)
     source = images_in(source) or source
     return whole_pass(lambda: (len(frame.detections) for frame in network.stream(source, conf, IOU)))
 

@@ -1,4 +1,7 @@
-"""Each engine's forward pass in float32, as a call without arguments. Each runs in an environment of its own."""
+"""Each engine's forward pass, as a call without arguments. Each runs in an environment of its own.
+
+They compute in float32, or with `lower` in what they choose by default. For darkparse that stands for int16.
+"""
 
 import subprocess
 import sys
@@ -8,10 +11,12 @@ from pathlib import Path
 import numpy as np
 
 
-def darkparse(model, images, threads):
+def darkparse(model, images, threads, lower=False):
     import darkparse
 
-    network = darkparse.load(model, size=images.shape[:1:-1], device="cpu", threads=threads)
+    network = darkparse.load(
+        model, size=images.shape[:1:-1], device="cpu", threads=threads, precision="int16" if lower else None
+    )
     return lambda: network.forward(images)
 
 
@@ -24,21 +29,21 @@ def onnxruntime(model, images, threads):
     return lambda: session.run(None, {"images": images})
 
 
-def openvino(model, images, threads, precision="f32"):
+def openvino(model, images, threads, lower=False, quantize=False):
     sys.modules["openvino_telemetry"] = None  # OpenVINO then does without it
     import openvino
 
     core = openvino.Core()
     (network := core.read_model(model)).reshape(list(images.shape))
-    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    if quantize:
+        import nncf
+
+        network = nncf.quantize(network, nncf.Dataset([images]), subset_size=1)
+    settings = {"INFERENCE_NUM_THREADS": threads, "PERFORMANCE_HINT": "LATENCY"}
+    settings |= {} if lower else {"INFERENCE_PRECISION_HINT": "f32"}
     settings["ENABLE_CPU_PINNING"] = False  # or copies of one thread each would all take the first core
     request = core.compile_model(network, "CPU", settings).create_infer_request()
     return lambda: list(request.infer(images, share_inputs=True, share_outputs=True).values())
-
-
-def openvino_bf16(model, images, threads):
-    """Its default on a CPU that has bfloat16, which keeps 8 bits of each factor."""
-    return openvino(model, images, threads, "bf16")
 
 
 def opencv_network(model, threads):
@@ -54,7 +59,7 @@ def opencv(model, images, threads):
     return lambda: network.setInput(images) or network.forward(heads)
 
 
-def ncnn(model, images, threads):
+def ncnn(model, images, threads, lower=False):
     import ncnn
 
     stem = Path(model).with_name(Path(model).stem.replace("-", "_"))
@@ -63,8 +68,9 @@ def ncnn(model, images, threads):
         subprocess.run([converter, model, "fp16=0"], cwd=stem.parent, capture_output=True, check=True)
     network = ncnn.Net()
     network.opt.num_threads = threads
-    network.opt.use_fp16_packed = network.opt.use_fp16_storage = network.opt.use_fp16_arithmetic = False
-    network.opt.use_bf16_storage = False
+    if not lower:
+        network.opt.use_fp16_packed = network.opt.use_fp16_storage = network.opt.use_fp16_arithmetic = False
+        network.opt.use_bf16_storage = False
     if network.load_param(f"{stem}.ncnn.param") or network.load_model(f"{stem}.ncnn.bin"):
         sys.exit("ncnn cannot load the model")
     image, heads = ncnn.Mat(images[0]).clone(), network.output_names()
@@ -77,14 +83,14 @@ def ncnn(model, images, threads):
     return call
 
 
-def mnn(model, images, threads):
+def mnn(model, images, threads, lower=False):
     import _tools  # its `mnnconvert` command would also start a usage logger
     import MNN
 
     if not (converted := Path(model).with_suffix(".mnn")).exists():
         _tools.mnnconvert(["", "-f", "ONNX", "--modelFile", model, "--MNNModel", str(converted)])
     network = MNN.Interpreter(str(converted))
-    session = network.createSession({"numThread": threads, "precision": "high"})
+    session = network.createSession({"numThread": threads} | ({} if lower else {"precision": "high"}))
     network.resizeTensor(entry := network.getSessionInput(session), images.shape)
     network.resizeSession(session)
 

@@ -16,11 +16,22 @@ from PIL import Image
 import darkparse
 from darkparse.darknet.reader import read_network
 from tools.conformance import ROOT, SHARED
-from tools.random_nets import random_weights
+from tools.random_nets import random_weights, section_text
 
 DATA = SHARED / "data"
 COCO = DATA / "datasets/coco128-val"
 VIDEO = DATA / "video/one-by-one-person-detection.mp4"
+
+# Expansion, filters, repeats and stride.
+_MOBILENET_V2_STAGES = (
+    (1, 8, 1, 1),
+    (6, 12, 2, 2),
+    (6, 16, 3, 2),
+    (6, 32, 4, 2),
+    (6, 48, 3, 1),
+    (6, 80, 3, 2),
+    (6, 160, 1, 1),
+)
 
 
 class Material:
@@ -38,9 +49,10 @@ class Material:
         path = self.folder / f"{name}.cfg"
         if not path.exists():
             found = [*(ROOT / "cfg").glob(path.name), *sorted((SHARED / "conformance").glob(f"*/{path.name}"))]
-            if not found:
+            if not found and name != "mobilenetv2-yolo":
                 return None
-            path.write_text(re.sub(r"(?m)^(width|height) *=.*", r"\1=416", found[-1].read_text()))
+            text = found[-1].read_text() if found else mobilenet_v2_detector()
+            path.write_text(re.sub(r"(?m)^(width|height) *=.*", r"\1=416", text))
             path.with_suffix(".weights").write_bytes(random_weights(read_network(path)))
         return path
 
@@ -78,6 +90,39 @@ class Material:
         model, paths = darkparse.load(self.cfg(name), tune=False), sorted(self.images(4).iterdir())
         scores = np.concatenate([model.detect(path, 0.01).confidence for path in paths])
         return float(np.sort(scores)[-20 * len(paths)])
+
+
+def mobilenet_v2_detector():
+    """MobileNetV2 at half its width, with two depthwise [yolo] heads."""
+    sections = []
+
+    def add(name, **keys):
+        sections.append(section_text(name, keys))
+        return len(sections) - 1
+
+    def conv(filters, size=1, stride=1, groups=1, activation="relu"):
+        keys = {"size": size, "stride": stride, "groups": groups, "pad": 1, "activation": activation}
+        return add("convolutional", batch_normalize=1, filters=filters, **keys)
+
+    def head(mask):
+        conv(96, 5, groups=96), conv(96), add("convolutional", filters=75, activation="linear")
+        add("yolo", mask=mask, anchors="26,48,67,84,72,175,189,126,137,236,265,259", classes=20, num=6)
+
+    fine = conv(channels := 16, 3, 2)
+    for expansion, filters, repeats, stride in _MOBILENET_V2_STAGES:
+        fine = len(sections) - 1 if stride == 2 else fine
+        for repeat in range(repeats):
+            if expansion > 1:
+                conv(channels * expansion)
+            conv(channels * expansion, 3, 1 if repeat else stride, channels * expansion)
+            conv(channels := filters, activation="linear")
+            if repeat:
+                add("shortcut", **{"from": -4})
+    coarse = conv(96)
+    head("3,4,5")
+    add("route", layers=coarse), add("upsample", stride=2), add("route", layers=f"-1,{fine}"), conv(96)
+    head("0,1,2")
+    return "[net]\nwidth=320\nheight=320\nchannels=3\n" + "".join(sections)
 
 
 def add_keep_option(parser):

@@ -4,7 +4,7 @@ from statistics import median
 from typing import NamedTuple
 
 # OpenCV gives decoded boxes, and the others another precision, so their outputs are not compared.
-_OTHER_OUTPUTS = ("OpenCV", "OpenVINO bf16", "darkparse int8")
+_OTHER_OUTPUTS = ("OpenCV", "default", "int8", "int16")
 
 
 class Result(NamedTuple):
@@ -32,7 +32,7 @@ def report(work, turns, ours="darkparse", unit="ms", among=None):
 
 def _doubt(turns, ours, name):
     own, theirs = (turns[who][0].get("mean") for who in (ours, name))
-    is_compared = own and theirs and not ours.startswith(_OTHER_OUTPUTS) and not name.startswith(_OTHER_OUTPUTS)
+    is_compared = own and theirs and not set(f"{ours} {name}".split()) & set(_OTHER_OUTPUTS)
     return " (other answers)" if is_compared and not abs(theirs / own - 1) < 1e-3 else ""
 
 
