@@ -20,6 +20,7 @@ from darkparse.compiler.kernels.pool import Mean
 from darkparse.compiler.kernels.stem import Stem
 from darkparse.compiler.kernels.weight_gradient import Kind, WeightGradient
 from darkparse.compiler.kernels.winograd.convolution import Winograd
+from darkparse.compiler.kernels.winograd.int16 import Int8Winograd
 from darkparse.compiler.kernels.winograd_gradient import WinogradGradient, whole_tiles
 from darkparse.compiler.plan import Declined, Inputs, Planner, Slice
 from darkparse.compiler.post_ops import PostOps, is_monotonic, post_ops_after, scale_of
@@ -70,7 +71,7 @@ def convolution(planner: Planner, node: Node) -> None:
         planner.absorb(pool)
         output = pool.outputs[0]
     parameters = [weights, bias]
-    if weight_scales is not None and isinstance(kernel, quantized.Int8Direct):
+    if weight_scales is not None and isinstance(kernel, quantized.Int8Direct | Int8Winograd):
         parameters.append(weight_scales * np.float32(input_scale))
     elif weight_scales is not None:
         parameters[0] = dequantised_weights(weights, weight_scales)
@@ -86,14 +87,18 @@ def _kernel(
     channels, filters = planner.tensor_shape(source)[2], planner.tensor_shape(node.outputs[0])[2]
     if groups == channels == filters > 1:
         return Depthwise(target, inputs.view(planner.whole(source)), *windows, Epilogue())
-    if groups == 1 and channels <= _MOST_PLANES and (planes := planner.planes(source)):
+    scale = scale_of(planner, source)  # a stem reads the image before its quantizer, and rounds it itself
+    image = planner.makers[planner.makers[source].inputs[0]].inputs[0] if scale else source
+    if groups == 1 and channels <= _MOST_PLANES and image in planner.present and (planes := planner.planes(image)):
         inputs.buffers.append(planes)
-        return Stem(target, channels, *windows, filters, Epilogue(), pooling)
-    if groups == 1 and int8_scale and quantized.int8_gain(target):
+        return Stem(target, channels, *windows, filters, Epilogue(), pooling, scale)
+    if groups == 1 and int8_scale and target.int8_gain:
         parts = (
             planner.with_scale(planner.in_vectors(part, source), int8_scale, source) for part in planner.slices(source)
         )
-        return quantized.Int8Direct(target, tuple(map(inputs.view, parts)), *windows, filters, Epilogue())
+        return quickest(
+            quantized.Int8Direct(target, tuple(map(inputs.view, parts)), *windows, filters, Epilogue()), pooling
+        )
     slices = planner.slices(source) if groups == 1 else [_grouped(planner, source, filters, groups)]
     views = tuple(inputs.view(planner.with_scale(part, 0, source)) for part in slices)
     return _quickest(planner, Direct(target, views, *windows, filters, Epilogue(), groups), pooling)

@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from darkparse.compiler.kernels.epilogue import Epilogue, Op, Operand, Result
-from darkparse.compiler.kernels.quantized import int8_gain
 from darkparse.compiler.plan import Inputs, Planner
 from darkparse.graph.builder import Graph, Node
 from darkparse.graph.editing import Edit
@@ -76,7 +75,7 @@ class PostOps(NamedTuple):
 
         A last quantizer is left to the store, where integer kernels can make use of that.
         """
-        scale = scale_of(planner, self.output) if self.nodes[1:] and int8_gain(planner.target) else 0
+        scale = scale_of(planner, self.output) if self.nodes[1:] and planner.target.int8_gain else 0
         ops = self._replace(nodes=self.nodes[:-2]) if scale else self
         epilogue = _translated(ops, planner.old, lambda name: inputs.view(planner.whole(name)))
         planner.absorb(*self.nodes)

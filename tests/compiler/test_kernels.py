@@ -14,6 +14,7 @@ import numpy as np
 import pytest
 
 from darkparse.compiler.kernels import chain, quantized
+from darkparse.compiler.kernels.winograd.int16 import Int8Winograd
 from darkparse.compiler.plan import Declined
 from darkparse.compiler.target import this_cpu
 from darkparse.errors import DarkparseWarning, ModelError
@@ -236,7 +237,7 @@ def rounded(x, step):
     return x.op("QuantizeLinear", step, zero).op("DequantizeLinear", step, zero)
 
 
-@pytest.mark.skipif(not quantized.int8_gain(this_cpu(1)), reason="this CPU has no instruction for it")
+@pytest.mark.skipif(not this_cpu(1).int8_gain, reason="this CPU has no instruction for it")
 @pytest.mark.parametrize("seed", range(12))
 def test_integer_kernels_compute_what_an_int8_graph_says(seed, monkeypatch):
     random = np.random.default_rng(seed)
@@ -249,7 +250,7 @@ def test_integer_kernels_compute_what_an_int8_graph_says(seed, monkeypatch):
     kernel = x.graph.op("DequantizeLinear", weights, steps, np.zeros(filters, np.int8), axis=0)
     graph = ending_in(leaky(x.op("Conv", kernel, bias, strides=[stride] * 2, pads=[size // 2] * 4)))
     found, expected, plan = fused_and_plain(graph, seed, min(this_cpu(1).lanes, 16 >> seed % 2 if seed < 6 else 16))
-    assert isinstance(plan.kernels[-1], quantized.Int8Direct)
+    assert isinstance(plan.kernels[-1], quantized.Int8Direct | Int8Winograd)
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 

@@ -23,6 +23,7 @@ def test_random_nets_reach_every_kernel():
         "Direct",
         "Elementwise",
         "Int8Direct",
+        "Int8Winograd",
         "Int16Direct",
         "Int16Winograd",
         "Join",

@@ -1,9 +1,13 @@
+import json
+
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import darkparse
+from darkparse.datasets.reader import read_dataset
+from darkparse.datasets.scoring import score
 from darkparse.doctor import cases as fixtures
 from darkparse.errors import ModelError, SourceError
 from darkparse.sources.images import write_image
@@ -73,3 +77,22 @@ def test_int8_keeps_its_map(shared, here, start, allowed_loss):
     cfg = shared / "data/models/yolo-lite-voc-bn/yolo-lite-voc-bn.cfg"
     model = darkparse.load(darkparse.convert(cfg, precision="int8", calibrate=chosen))
     assert 100 * darkparse.evaluate(model, shared / "data/datasets/voc100").map50 >= 45.50 - allowed_loss
+
+
+@pytest.mark.slow
+def test_an_int8_model_gives_one_answer_alone_in_a_folder_and_in_eval(shared, cli):
+    folder, cfg = shared / "data/datasets/coco128-val", shared / "data/models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"
+    path = darkparse.convert(cfg, output="int8.onnx", precision="int8", calibrate=folder / "images")
+
+    def detected(source):
+        lines = cli("detect", source, "-m", path, "--format", "jsonl", "--no-save").stdout.splitlines()
+        return [json.loads(line)["detections"] for line in lines]
+
+    images, together = sorted((folder / "images").iterdir()), detected(folder / "images")
+    assert len(together) == 128 and [detected(image)[0] for image in images[:8]] == together[:8]
+    model = darkparse.load(path, device="cpu")
+    labels = read_dataset(folder).labels("valid")
+    found = [model.detect(image, 0.005, clip=False) for image in labels.images]
+    sizes = [model.pixels(image).shape[1::-1] for image in labels.images]
+    scored = json.loads(cli("eval", folder, "-m", path, "--format", "json").stdout)
+    assert scored["map50"] == pytest.approx(score(labels, found, sizes).map50, abs=1e-6)

@@ -13,13 +13,9 @@ from darkparse.compiler.ir import F32, I8, I32, Int, NumberType, Pointer, Vector
 from darkparse.compiler.kernels import memory
 from darkparse.compiler.kernels.direct import Direct
 from darkparse.compiler.kernels.kernel import Task, zero_point
-from darkparse.compiler.target import Target, round_up
+from darkparse.compiler.target import round_up
 
 LARGEST_WEIGHT = 63  # AVX2 adds each two products in 16 bits
-
-
-def int8_gain(target: Target) -> float:
-    return target.int8_gain
 
 
 @dataclass(frozen=True)
