@@ -23,7 +23,7 @@ _INTEGER = re.compile(r"[-+]?\d+", re.ASCII)
 _COMMENT = re.compile(r"#|;|//")
 _SYNONYMS = {
     "silu": "swish", "sigmoid": "logistic", "leakyrelu": "leaky", "lrelu": "leaky", "identity": "linear",
-    "hardtanh": "hardtan", "hardmish": "hard_mish",
+    "hardtanh": "hardtan", "hardmish": "hard_mish", "hardswish": "hswish",
 }  # fmt: skip
 _REMARK_AFTER_NUMBER = re.compile(r"\s[(A-Za-z]")
 
@@ -177,7 +177,7 @@ def _unknown_word(word: str, known: tuple[str, ...]) -> str:
     """A near spelling is often another function, as selu is to silu, so the advice starts from what was trained."""
     fallback, synonym = known[0], _SYNONYMS.get(re.sub(r"[-_ ]", "", word))
     if synonym in known:
-        other = f"If another program trained them, write {synonym}, which is Darknet's name for it."
+        other = f"If another program trained them, write {synonym}, which is the same function."
     else:
         close = difflib.get_close_matches(word[:40], known, 1, 0.78)
         other = f"If it is a typo made since, did you mean {close[0]}?" if close else f"It knows {', '.join(known)}."

@@ -21,6 +21,9 @@ from darkparse.errors import CfgError, ModelError
 MAX_TENSOR_VALUES = 2**29
 MAX_PARAMETERS = 2**29
 
+# By their values a box, with or without a visibility each: a plate's corners, a face's landmarks and COCO's pose.
+_KEYPOINTS: dict[float, int] = {8: 4, 12: 4, 10: 5, 15: 5, 34: 17, 51: 17}
+
 
 @dataclass(frozen=True)
 class Net:
@@ -229,6 +232,8 @@ def _check_head(head: Head, section: Section, x: Shape, earlier: list[PlacedLaye
     given, needed = inputs_given(head, x), head.inputs_needed(head.classes)
     if given != needed:
         needs = f"[{section.name}] on line {section.line} needs {needed} ({head.explain_inputs()})"
+        if keypoints := _KEYPOINTS.get((given - needed) / head.boxes_per_cell):
+            needs += f". If the rest are {keypoints} keypoints a box, as in some forks, that head is not supported"
         if earlier and isinstance(earlier[-1].layer, Convolutional | Connected) and given == x.channels:
             key = "filters" if isinstance(earlier[-1].layer, Convolutional) else "output"
             raise earlier[-1].section.error(f"{key}={given}, but {needs}.", key)

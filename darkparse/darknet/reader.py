@@ -51,7 +51,7 @@ def read_network(path: StrPath) -> Network:
     if read_start(path, 1) not in (b"\xef", b"\xff", b"\xfe"):  # a byte-order mark crashes Darknet
         _compare_with_darknet(network, sections, kinds)
     network = replace(network, tree=_read_tree(network, Path(path)))
-    for note in (*notes, *_check_anchors(network)):  # last, so that a refused file gets its one line only
+    for note in (*notes, *_check_anchors(network), *_check_hswish(network)):  # last, so a refused file gets one line
         warn(note)
     return network
 
@@ -186,6 +186,14 @@ def _check_strays(sections: list[Section], records: list[type], strays: list[Ent
     if strays:
         more = f", like {len(strays) - 1} more lines" if len(strays) > 1 else ""
         yield f"{sections[0].source}:{strays[0].line}: '{shorten(strays[0].key)}' is no setting and is ignored{more}."
+
+
+def _check_hswish(network: Network) -> Iterator[str]:
+    if users := [placed for placed in network.layers if getattr(placed.layer, "activation", "") == "hswish"]:
+        yield (
+            f"{users[0].section.place('activation')}: hswish runs as hard swish, as in the forks that have it. "
+            "If AlexeyAB's or pjreddie's Darknet trained the weights, write relu, which they take in its place."
+        )
 
 
 def _check_anchors(network: Network) -> Iterator[str]:

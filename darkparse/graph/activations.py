@@ -39,6 +39,7 @@ ACTIVATIONS: dict[str, Callable[[Value], Value]] = {
     "mish": lambda x: x * x.op("Softplus").op("Tanh"),
     "hard_mish": lambda x: x * x.op("HardSigmoid", alpha=0.5, beta=1.0),
     "swish": lambda x: x * x.op("Sigmoid"),
+    "hswish": lambda x: x * x.op("HardSigmoid", alpha=1 / 6, beta=0.5),
     "normalize_channels": lambda x: _share(x.op("Relu")),
     "normalize_channels_softmax": lambda x: _share(x.op("Exp")),
     "normalize_channels_softmax_maxval": lambda x: _share((x - x.op("ReduceMax", axes=[1])).op("Exp")),

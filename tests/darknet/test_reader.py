@@ -97,6 +97,8 @@ def test_a_trailing_comma_in_a_route_is_layer_0_to_darknet(read):
         (BASE_CFG.replace("stride=8", "stride=0"), ":9: .*from 1 to"),
         (BASE_CFG.replace("size=8", "size=40"), ":8: .*does not fit"),
         (BASE_CFG.replace("classes=2", "classes=1"), r":7: filters=14, but \[region\] on line 12 needs 12"),
+        (BASE_CFG.replace("filters=14", "filters=34"), ":7: filters=34, but .* needs 14 .*5 keypoints.*not supported"),
+        (BASE_CFG.replace("linear", "hard_swish"), ":10: activation=hard_swish: .*write hswish"),
         (BASE_CFG.replace("1,1,2,2", "1,1"), ":16: anchors has 2 numbers, but this head needs 4"),
         (BASE_CFG.replace("height=32\n", ""), ":1: .*height="),
         (BASE_CFG.replace("size=8", "size=8\ndontload=1"), ":9: dontload=1"),
@@ -137,6 +139,12 @@ def test_errors_give_line_and_cause(read, text, cause):
 def test_warnings(read, text, warning):
     with pytest.warns(DarkparseWarning, match=warning):
         assert read(text).layers[0].layer.filters == 14
+
+
+@pytest.mark.parametrize("name", ["head", "hswish"])
+def test_a_head_with_keypoints_is_refused_as_such(shared, name):
+    with pytest.raises(CfgError, match="5 keypoints"):
+        read_network(shared / f"cases/keypoints/{name}.cfg")
 
 
 def test_a_repeated_training_key_is_no_news(read):

@@ -116,3 +116,11 @@ def test_a_graph_that_holds_its_size_is_not_resized(build):
     model = darkparse.load(build("[crop] crop_width=2 crop_height=2", (1, 4, 4)))
     with pytest.raises(ModelError, match=r"\[crop\].* is built for 4x4"):
         model.forward(np.zeros((1, 1, 8, 8), np.float32))
+
+
+def test_hswish_is_hard_swish(tmp_path):
+    cfg = "[net]\nwidth=41\nheight=1\nchannels=1\n[convolutional]\nfilters=1\nactivation=hswish\n"
+    with pytest.warns(darkparse.DarkparseWarning, match=":7: hswish runs as hard swish"):
+        model = darkparse.load(write_model(tmp_path, cfg, [0, 1]))
+    x = np.linspace(-5, 5, 41, dtype=np.float32)
+    np.testing.assert_allclose(model.forward(x.reshape(1, 1, 1, -1))[0].ravel(), x * (x + 3).clip(0, 6) / 6, atol=1e-6)

@@ -21,7 +21,7 @@ from tools.conformance import ROOT
 TOLERANCE = 2e-4
 
 SMOOTH = ("logistic", "loggy", "tanh", "elu", "gelu", "mish", "swish", "normalize_channels_softmax")
-KINKED = ("relie", "ramp", "relu6", "hardtan", "lhtan", "selu", "plse", "hard_mish", "normalize_channels")
+KINKED = ("relie", "ramp", "relu6", "hardtan", "lhtan", "selu", "plse", "hard_mish", "hswish", "normalize_channels")
 MORE_NETS = {
     "smooth": net(8, 8) + "".join(conv(6, activation=name) for name in SMOOTH) + HEAD + REGION,
     "kinked": net(8, 8) + "".join(conv(6, activation=name) for name in KINKED) + HEAD + REGION,

@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, NamedTuple
 
 ActivationName = Literal[
     "relu", "linear", "leaky", "revleaky", "relie", "ramp", "relu6", "logistic", "loggy", "tanh", "hardtan", "lhtan",
-    "elu", "selu", "plse", "stair", "gelu", "mish", "hard_mish", "swish",
+    "elu", "selu", "plse", "stair", "gelu", "mish", "hard_mish", "swish", "hswish",
     "normalize_channels", "normalize_channels_softmax", "normalize_channels_softmax_maxval",
 ]  # fmt: skip
 
