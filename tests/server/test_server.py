@@ -20,6 +20,7 @@ import pytest
 from urllib3 import encode_multipart_formdata
 
 import darkparse
+from darkparse.errors import logger
 from tests.nets import noise_image, write_model
 from tools.benchmark_faces import server
 from tools.conformance import ROOT
@@ -35,6 +36,12 @@ from darkparse.server.listener import bound_socket, serve
 JPEG = cv2.imencode(".jpg", noise_image())[1].tobytes()
 DETECTION = "/v1/vision/detection"
 LOG_LINE = re.compile(r"[-+:.T\d]+ 127.0.0.1 (GET|POST) /\S* \d{3} [\d.]+ ms( \w+: \d+ objects?)?\n")
+
+
+@pytest.fixture(autouse=True)
+def _no_access_log():
+    """An earlier command may have turned it on, and a line can come after its test has ended."""
+    logger.setLevel("WARNING")
 
 
 @pytest.fixture(scope="module")
