@@ -55,7 +55,7 @@ PARAMETERS = {
     "output crops show labels line_width blur resume overwrite ray ray_device ray_threads",
     "Job.run": "model * on_frame on_error progress settle interruptions",
     "convert": "cfg weights output * names data size resize layout dynamic conf iou nms hier consumer precision "
-    "calibrate pixel_range overwrite show",
+    "calibrate pixel_range compile target threads overwrite show",
     "evaluate": "model dataset * split points conf iou hier tile overlap match_iou threshold darknet_counts report "
     "list_files overwrite timed progress",
     "check_dataset": "dataset cfg * size",

@@ -26,7 +26,8 @@ def prepare(request, tmp_path):
             Image.fromarray(noise_image(101, 57)).save(path)
         rule = "letterbox" if name in (REORG, "dronet-v3") else "stretch"
         model = darkparse.convert(cfg, output=tmp_path, resize=rule, **options)
-        return model, path, rows_of(darkparse.load(model, tune=False))(path)
+        detector = darkparse.load(cfg, size=options.get("size"), resize=rule, tune=False)
+        return model, path, rows_of(detector)(path)
 
     return prepare
 

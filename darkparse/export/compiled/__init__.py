@@ -10,7 +10,7 @@ from pathlib import Path
 
 from darkparse.compiler.plan import Declined, Plan
 from darkparse.compiler.target import Target
-from darkparse.errors import ModelError
+from darkparse.errors import ModelError, warn
 from darkparse.export.compiled import glue
 from darkparse.export.compiled.linking import link
 from darkparse.export.compiled.platforms import Platform, this_platform
@@ -32,7 +32,11 @@ def compile_model(
 ) -> Graph:
     """Write the library, which users will know by `name`, and return the graph that goes with it."""
     threads = threads or (available_threads() if platform == this_platform() else _USUAL_THREADS)
-    plan = _packed_plan(body, platform.target(threads))
+    target = platform.target(threads)
+    if body.precision == "int16" and not target.int16_gain:
+        warn(f"Compiling in fp32, because int16 is no faster on {platform}. It needs an x86 CPU with AVX2.")
+        body = replace(body, precision="fp32")
+    plan = _packed_plan(body, target)
     tables, steps = plan.schedule.tables(), segments_of(plan.schedule)
     program, records = operator.program_words(tables, [step for step in steps if isinstance(step, operator.Segment)])
     weights = glue.Weights.of(tables)
@@ -46,8 +50,8 @@ def compile_model(
     domain = _domain(Path(name).stem, graph, program, weights)
     graph.nodes = [replace(node, domain=domain) if node.domain else node for node in graph.nodes]
 
-    contents = glue.Contents(platform, domain, plan.schedule, tables, program, weights, body.network.input)
-    link(contents, operator.source_of(plan.schedule, plan.target), library)
+    contents = glue.Contents(platform, threads, domain, plan.schedule, tables, program, weights, body.network.input)
+    link(contents, operator.source_of(plan.schedule, target), library)
     return graph
 
 
@@ -70,10 +74,10 @@ def _domain(stem: str, graph: Graph, program: operator.Words, weights: glue.Weig
     It is a sentence because it is all that onnxruntime quotes when it cannot find an operator.
     """
     digest = hashlib.sha256(to_proto(graph, external=graph.constants).SerializeToString() + program.tobytes())
-    for chunk in weights.chunks:
+    for chunk in (*weights.chunks, *(array.ravel().data for array in graph.constants.values())):
         digest.update(chunk)
     return (
-        f"{COMPILED_DOMAIN} Its custom-op library is not registered in the session options, or the one that is belongs "
-        f"to another model or build. Register the {stem!a} library (.so, .dll or .dylib) that was written with this "
+        f"{COMPILED_DOMAIN} Its custom-op library is not registered in the session options, or the registered one is "
+        f"of another model or build. Register the {stem!a} library (.so, .dll or .dylib) that was written with this "
         f"file. Build {digest.hexdigest()[:16]}"
     )

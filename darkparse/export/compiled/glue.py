@@ -25,8 +25,11 @@ CODE, WEIGHTS = "darkparse_code", "darkparse_weights"  # symbols that the linker
 
 _FAIL, _INVALID_ARGUMENT = 1, 2  # of OrtErrorCode
 _MOST_THREADS = 256
+_MOST_ASSUMED_THREADS = 4  # before any count. Work cut for threads that are not there costs a little
 _WAITING_STEPS = 200_000  # about a millisecond, in which a sleeping thread wakes
 
+_Loaded = IntEnum("_Loaded", "API DOMAIN", start=0)
+"""What the library keeps while it is loaded."""
 _State = IntEnum("_State", "API ALLOCATOR RUNS THREADS", start=0)
 """What `Frame` keeps for a session."""
 _Count = IntEnum("_Count", "THREADS IS_OVER", start=0)
@@ -72,9 +75,10 @@ class Weights(NamedTuple):
 
 
 class Contents(NamedTuple):
-    """What a library is made of, beside the schedule's code. `image` is the shape of one input."""
+    """What goes into a library beside the schedule's code, which suits `threads` and inputs of shape `image`."""
 
     platform: Platform
+    threads: int
     domain: str
     schedule: Schedule
     tables: Tables
@@ -85,7 +89,7 @@ class Contents(NamedTuple):
 
 def glue_text(contents: Contents, entries: Sequence[int]) -> str:
     """A module for LLVM, which Zig compiles for the baseline CPU. `entries` locate the schedule's callbacks."""
-    module = Module(contents.platform.target(1))
+    module = Module(contents.platform.target(contents.threads))
     module.declarations |= {f"@{name} = external hidden global i8" for name in (CODE, WEIGHTS)}
     in_code = {
         place: f"getelementptr (i8, ptr @{CODE}, i64 {at})" for place, at in operator.relocations(entries).items()
@@ -94,36 +98,57 @@ def glue_text(contents: Contents, entries: Sequence[int]) -> str:
     _define_words(module, "offsets", contents.weights.offsets, {})
 
     compute = module.define("compute", lambda code: _make_frame(code, contents))
-    callbacks = operator.define_callbacks(
-        module, module.define("create", _create), compute, module.define("destroy", _destroy)
-    )
+    create = module.define("create", lambda code: _create(code, min(contents.threads, _MOST_ASSUMED_THREADS)))
+    callbacks = operator.define_callbacks(module, create, compute, module.define("destroy", _destroy))
     functions = {place: f"@{callbacks[number]}" for place, number in operator.callback_places().items()}
     _define_words(module, "frame", operator.header_words(FRAME_OPERATOR), functions)
 
-    exported = {"RegisterCustomOps": module.define("register", lambda code: _register(code, contents))}
-    if is_dll := contents.platform.system == "windows":
-        exported["DllMainCRTStartup"] = module.define("start", lambda _: 1)
-    module.declarations |= {
-        f"@{name} = {'dllexport ' * is_dll}alias i64 (), ptr @{function}" for name, function in exported.items()
-    }
+    _define_words(module, "loaded", [0] * len(_Loaded), {})
+    register = module.define("register", lambda code: _register(code, contents))
+    if contents.platform.system == "windows":
+        export = f"@RegisterCustomOps = dllexport alias i64 (), ptr @{register}"
+        on_unload = f"@DllMainCRTStartup = alias i64 (), ptr @{module.define('main', _dll_main)}"
+    else:
+        export, row = f"@RegisterCustomOps = alias i64 (), ptr @{register}", "{i32, ptr, ptr}"
+        destructor = f"{row} {{i32 65535, ptr @{module.define('unload', _unload)}, ptr null}}"
+        on_unload = f"@llvm.global_dtors = appending global [1 x {row}] [{destructor}]"
+    module.declarations |= {export, on_unload}
     return str(module)
 
 
 def _register(code: Function, contents: Contents) -> int:
     options, base = code.pointer_argument(), code.pointer_argument()
-    result = code.local(2)
-    result.set_word(0, code.call(base.pointer(), 1))  # GetApi. Version 1 has all that this function calls
-    api, too_old = result.pointer(), f"This library needs onnxruntime 1.{c_api.VERSION} or later."
+    result, loaded = code.local(2), code.address_of("loaded")
+    loaded.set_word(_Loaded.API, code.call(base.pointer(), 1))  # GetApi. Version 1 has all that is called here
+    api, too_old = loaded.pointer(_Loaded.API), f"This library needs onnxruntime 1.{c_api.VERSION} or later."
     _require(api, ~code.call(base.pointer(), c_api.VERSION).equals(0), _FAIL, too_old)
     _check_cpu(code, api, contents.platform)
-    # Sessions go on using the domain and nothing says when the last has ended, so its hundred bytes are never freed.
+
     call_api(code, api, "CreateCustomOpDomain", _text(code, contents.domain), result)
     for name in ("frame", "kernels"):
         call_api(code, api, "CustomOpDomain_Add", result.pointer(), code.address_of(name))
-    call_api(code, api, "AddCustomOpDomain", options, result.pointer())
+    # The first domain serves all options, and lasts as long as the library is loaded.
+    code.assign(f"cmpxchg {loaded.plus_words(_Loaded.DOMAIN)}, i64 0, {result.word()} seq_cst seq_cst")
+    with code.when(~loaded.word(_Loaded.DOMAIN).equals(result.word())):
+        _release(api, "CustomOpDomain", result.pointer())
+    call_api(code, api, "AddCustomOpDomain", options, loaded.pointer(_Loaded.DOMAIN))
     # With a memory pattern, the second run would move the frame to a new block and the arena would keep both.
     call_api(code, api, "DisableMemPattern", options)
     return 0
+
+
+def _unload(code: Function) -> None:
+    loaded = code.address_of("loaded")
+    with code.when(~loaded.word(_Loaded.DOMAIN).equals(0)):
+        _release(loaded.pointer(_Loaded.API), "CustomOpDomain", loaded.pointer(_Loaded.DOMAIN))
+        loaded.set_word(_Loaded.DOMAIN, 0)
+
+
+def _dll_main(code: Function) -> int:
+    _, reason, is_exiting = (code.int_argument() for _ in range(3))
+    with code.when(((reason * 2**32) | is_exiting).equals(0)):  # DLL_PROCESS_DETACH, as a 32-bit number, by FreeLibrary
+        _unload(code)
+    return 1
 
 
 def _check_cpu(code: Function, api: Pointer, platform: Platform) -> None:
@@ -164,12 +189,12 @@ def _cpuid(code: Function, leaf: int, register: int) -> Int:
     return _widened(code, code.assign(f"extractvalue {four} {answer}, {register}"))
 
 
-def _create(code: Function) -> int:
+def _create(code: Function, threads: int) -> int:
     _, api, _, result = (code.pointer_argument() for _ in range(4))
     allocator = code.local(2)
     call_api(code, api, "GetAllocatorWithDefaultOptions", allocator)
     call_api(code, api, "AllocatorAlloc", allocator.pointer(), 8 * len(_State), result)
-    first: list[Number | Pointer] = [api, allocator.pointer(), 0, 1]
+    first: list[Number | Pointer] = [api, allocator.pointer(), 0, threads]
     for place, value in zip(_State, first, strict=True):
         result.pointer().set_word(place, value)
     return 0
@@ -206,7 +231,7 @@ def _checked_batch(code: Function, api: Pointer, context: Pointer, image: Sequen
     call_api(code, api, "GetTensorTypeAndShape", value.pointer(), info)
     call_api(code, api, "GetDimensionsCount", info.pointer(), rank)
     call_api(code, api, "GetDimensions", info.pointer(), sizes, rank.word().min(4))
-    code.call(api.pointer(c_api.PLACES["ReleaseTensorTypeAndShapeInfo"]), info.pointer())
+    _release(api, "TensorTypeAndShapeInfo", info.pointer())
     message = (
         f"This model was compiled for an input of shape [N, {', '.join(map(str, image))}], with N at least 1. "
         "For another size, run darkparse convert --compile again with --size."
@@ -249,6 +274,10 @@ def _require(api: Pointer, condition: Flag, error: int, message: str) -> None:
     code = api.code
     with code.when(~condition):
         code.leave(code.call(api.pointer(c_api.PLACES["CreateStatus"]), error, _text(code, f"darkparse: {message}")))
+
+
+def _release(api: Pointer, kind: str, address: Pointer) -> None:
+    api.code.call(api.pointer(c_api.PLACES[f"Release{kind}"]), address)
 
 
 def _define_words(module: Module, name: str, words: Sequence[int], addresses: Mapping[int, str]) -> None:

@@ -37,32 +37,38 @@ def link(contents: Contents, source: codegen.Source, path: Path) -> None:
         with (folder / WEIGHTS).open("wb") as file:
             file.writelines(contents.weights.chunks)
         (folder / "glue.ll").write_text(glue_text(contents, np.frombuffer(code, np.int64, CALLBACKS).tolist()))
-        prefix, sections = (
-            "_" * (platform.system == "macos"),
-            {CODE: ".text", WEIGHTS: _READ_ONLY_DATA[platform.system]},
-        )
-        (folder / "data.s").write_text(
-            "".join(
-                f'{section}\n.p2align 12\n.globl {prefix}{symbol}\n{prefix}{symbol}: .incbin "{symbol}"\n'
-                for symbol, section in sections.items()
-            )
-        )
+        (folder / "data.s").write_text(_data_text(platform.system))
         options = ["-dynamic", "-fstrip", "-fno-compiler-rt", "-fno-ubsan-rt", f"-femit-bin={name}", "-fno-soname"]
         options += ["-lkernel32"] * (platform.system == "windows")
         _zig(folder, platform, "build-lib", "glue.ll", "data.s", *options)
         shutil.copyfile(folder / name, path)
 
 
+def _data_text(system: str) -> str:
+    """Assembly that holds the code and the weights, from files that are named as their symbols."""
+    prefix, sections = "_" * (system == "macos"), {CODE: ".text", WEIGHTS: _READ_ONLY_DATA[system]}
+    return "".join(
+        f'{section}\n.p2align 12\n.globl {prefix}{symbol}\n{prefix}{symbol}: .incbin "{symbol}"\n'
+        for symbol, section in sections.items()
+    )
+
+
 def _machine_code(source: codegen.Source, platform: Platform, folder: Path) -> bytes:
+    """As `load` would run it. llvmlite assembles only for its own architecture, and Zig for the other."""
     here = this_platform()
     if here and here.architecture == platform.architecture:
         return codegen.compiled(source)
     import llvmlite.binding as llvm
 
-    (folder / "code.s").write_text(codegen.assembly(source))
+    (folder / "code.s").write_text(
+        ".arch_extension dotprod\n" * (platform.level == "dotprod") + codegen.assembly(source)
+    )
     _zig(folder, platform._replace(system="linux"), "cc", "-c", "code.s", "-o", "code.o")
     image = llvm.ObjectFileRef.from_data((folder / "code.o").read_bytes())
-    return next(bytes(section.data()) for section in image.sections() if section.name() == b".text")
+    sections = {section.name(): section.data() for section in image.sections() if section.size()}
+    if b".rela.text" in sections:
+        raise RuntimeError("the generated code calls a library")
+    return bytes(sections[b".text"])
 
 
 def _zig(folder: Path, platform: Platform, command: str, *arguments: str) -> None:
