@@ -18,7 +18,7 @@ from darkparse.dnn.layers import Layer, is_flat, opencv_layers, unconnected
 from darkparse.graph.body import INPUT_NAME, Body, between, build_graph
 from darkparse.graph.builder import Graph, Port
 from darkparse.runtime.devices import available_threads, choose_device
-from darkparse.runtime.runner import Runner
+from darkparse.runtime.runner import Runner, choose_precision
 from darkparse.sources.opencv import cv2
 
 Array = NDArray[np.float32]
@@ -121,7 +121,10 @@ def _plan(
     usual = tensors == tuple(port.name for port in body.graph.outputs)
     graph = body.graph if usual else whole.cut(body.graph.inputs, [Port(name) for name in tensors])
     regions = {placed.index: _Region(body.network, head, placed) for head, placed in body.network.heads}
-    return _Plan(Runner(graph, choose_device(device), threads, tune), regions)
+    device = choose_device(device)
+    precision = choose_precision(None, body.precision, device, tune=True)
+    tune = tune or precision == "int16"  # which only the kernels compute
+    return _Plan(Runner(graph, device, threads, tune, precision=precision), regions)
 
 
 def _with_opencv_epsilon(weights: Weights) -> Weights:

@@ -18,12 +18,12 @@ from darkparse.compiler.kernels.kernel import Floats, Kernel
 from darkparse.compiler.kernels.winograd.convolution import Winograd
 from darkparse.compiler.lower import lower
 from darkparse.compiler.plan import Declined, Output, Plan
-from darkparse.compiler.schedule import FIRST_EXTERNAL_SLOT, PRIVATE_SLOT, SHARED_SLOT, Buffer, Call, Schedule
+from darkparse.compiler.schedule import FIRST_EXTERNAL_SLOT, Buffer, Call, Schedule
 from darkparse.compiler.target import Target
 from darkparse.graph.builder import Graph, Node, Port
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import c_api, machine_code, operator
-from darkparse.runtime.operator import Frame, Segment
+from darkparse.runtime.operator import Frame, FrameLayout, Segment
 from darkparse.runtime.passes.widen_halves import widen_halves
 from darkparse.runtime.shapes import static_shapes
 
@@ -90,14 +90,12 @@ class Memory:
 
     def __init__(self, program: "Program", images: int, threads: int) -> None:
         schedule, tables, self.images = program.schedule, program.tables, images
-        self._tables, own = tables, operator.COUNTER_BYTES + schedule.workspace_bytes(images)
-        self._shared = memory.allocate((tables.layout.shared_bytes * (1 if schedule.images else images) // 4,))
-        self._private = memory.allocate((threads * tables.layout.private_bytes // 4,))
-        self._threads = memory.allocate((threads * own // 4,))
-        self.frame = memory.allocate((Frame.SLOTS + FIRST_EXTERNAL_SLOT + len(tables.externals),), np.int64)
-        self.frame[: Frame.SLOTS] = images, threads, self._threads.ctypes.data, own, 0, len(schedule.stages)
-        self.frame[Frame.SLOTS + SHARED_SLOT] = self._shared.ctypes.data
-        self.frame[Frame.SLOTS + PRIVATE_SLOT] = self._private.ctypes.data
+        layout = FrameLayout(schedule, tables, images, threads, schedule.workspace_bytes(images))
+        self._tables, block = tables, memory.allocate((layout.bytes,), np.uint8)
+        self.frame = block[: 8 * layout.frame_words].view(np.int64)
+        self._shared = block[layout.shared :].view(np.float32)
+        for place, word in layout.words(block.ctypes.data).items():
+            self.frame[place] = word
         self.bind()
 
     def bind(self) -> None:
