@@ -8,6 +8,7 @@ import click
 from darkparse.cli.dataset_options import dataset_argument, format_option
 from darkparse.cli.options import PATH, size_option
 from darkparse.cli.terminal import print_table
+from darkparse.errors import logger
 from darkparse.messages import counted, listed, printable
 
 if TYPE_CHECKING:
@@ -21,8 +22,11 @@ _SHOWN = 10  # of each kind
 @click.option("--cfg", type=PATH, metavar="CFG", help="Also find the boxes that this cfg cannot learn.")
 @size_option
 @click.option("--all", "show_all", is_flag=True, help=f"List more than the first {_SHOWN} faults of each kind.")
+@click.option("--write", type=PATH, metavar="DIR", help="Also copy it to this new folder, in Darknet's label format.")
 @format_option
-def command(dataset: str, cfg: str | None, size: tuple[int, int] | None, show_all: bool, form: str) -> None:
+def command(
+    dataset: str, cfg: str | None, size: tuple[int, int] | None, show_all: bool, write: str | None, form: str
+) -> None:
     """Find every fault in a dataset, and count its classes.
 
     DATASET is a folder, a .data file, a list of images, a YAML, or a COCO, CVAT or TensorFlow annotation file.
@@ -43,6 +47,12 @@ def command(dataset: str, cfg: str | None, size: tuple[int, int] | None, show_al
         if findings.pictures:
             _print_classes(findings)
         _print_faults(findings, None if show_all else _SHOWN)
+    if write and not any(kind.stops for kind in findings.counts):
+        from darkparse.datasets.writer import write_darknet
+
+        write_darknet(dataset, write)
+    elif write:
+        logger.info(f"Nothing is written to {write} until those are corrected.")
     click.get_current_context().exit(1 if findings.faults else 0)
 
 
