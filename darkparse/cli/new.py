@@ -10,7 +10,7 @@ names_option = click.option(
 
 
 @click.command("new")
-@click.argument("base", metavar="BASE_CFG", type=PATH)
+@click.argument("base", metavar="[BASE_CFG]", type=PATH, default="yolo-fastest-xl")
 @click.option("--data", required=True, type=PATH, metavar="DATASET", help="The dataset that the cfg is for.")
 @click.option("-o", "--output", required=True, type=PATH, metavar="CFG", help="The cfg to write.")
 @click.option(
@@ -30,11 +30,11 @@ def command(**options: Any) -> None:
 
     Sets the classes, filters, anchors, input size and schedule, lists each edit and prints the command that trains
     the result. A trained head keeps its anchors. From a classifier and a dataset with boxes, it makes YOLOv2's
-    detector.
+    detector. The default base is yolo-fastest-xl, with its pretrained weights.
 
     \b
     Example:
-      darkparse new yolov2-tiny --data cells/ -o cells.cfg
+      darkparse new --data cells/ -o cells.cfg
     """
     from darkparse.training.new import new_cfg
 

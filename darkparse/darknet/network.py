@@ -41,6 +41,7 @@ class Net:
         "adversarial_lr", "max_chart_loss", "contrastive", "contrastive_jit_flip", "contrastive_color",
         "unsupervised", "use_cuda_graph", "weights_reject_freq", "equidistant_point", "batches_per_cycle",
         "badlabels_rejection_percentage", "num_sigmas_reject_badlabels", "cudnn_half", "seen", "max_epochs",
+        "flip_vertical", "max_rotation",
     )  # fmt: skip
 
     width: Count = 0

@@ -1,4 +1,4 @@
-"""One training image from a stored one: Darknet's random crops, flips, colour shifts and mosaic, on 8-bit pixels."""
+"""One training image from a stored one: random crops, flips, rotation, colour, blur, noise and mosaic, in 8 bits."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from darkparse.darknet.cfg import Positive
+from darkparse.darknet.cfg import Count, Positive
 from darkparse.darknet.network import Network
 from darkparse.detection.nms import Floats
 from darkparse.detection.sampling import Pixels
@@ -17,6 +17,8 @@ from darkparse.training.recipe import require_within
 Sides = tuple[int, int]
 
 _LEVELS = np.arange(256, dtype=np.float32)
+_BACKGROUND_BLUR, _CLASSIFIER_BLUR = 17, 15  # Darknet's kernel sizes for blur=1
+_STRONGEST_NOISE = 127
 
 
 class Scene(NamedTuple):
@@ -34,6 +36,11 @@ class _NetKeys:
     saturation: float = 1.0
     exposure: float = 1.0
     mosaic: bool = False
+    blur: Count = 0
+    gaussian_noise: Count = 0
+    # Darknet has neither of these, and passes over them:
+    flip_vertical: bool = False
+    max_rotation: float = 0.0
     # For classifiers:
     angle: float = 0.0
     aspect: float = 1.0
@@ -54,7 +61,7 @@ class Augmenter:
         net, head = network.section, network.heads[-1][1].section if network.heads else None
         factor = (0.01, 100)
         require_within(net, hue=(0, 1), saturation=(0, 100), exposure=(0, 100), aspect=factor)
-        require_within(net, min_ratio=factor, max_ratio=factor)
+        require_within(net, min_ratio=factor, max_ratio=factor, max_rotation=(0, 180), blur=(0, 255))
         if head:
             require_within(head, jitter=(0, 0.499), resize=(0.1, 10))
         self._net, self._head = net.read(_NetKeys), head.read(_HeadKeys) if head else None
@@ -67,16 +74,22 @@ class Augmenter:
         """`fill` is the colour beyond the image's edges."""
         source = np.array(scene.pixels.shape[1::-1], float)
         matrix = self._window(self._head, source, size, random) if self._head else self._turned(source, size, random)
-        if self._net.flip and random.random() < 0.5:
-            matrix[0] = [0, 0, size[0]] - matrix[0]
+        for axis, flips in enumerate((self._net.flip, self._net.flip_vertical)):
+            if flips and random.random() < 0.5:
+                matrix[axis] = [0, 0, size[axis]] - matrix[axis]
+        if most := self._net.max_rotation:
+            rotation = cv2.getRotationMatrix2D(tuple(source / 2), random.uniform(-most, most), 1)
+            matrix = matrix @ np.vstack([rotation, [0, 0, 1]])
         # The matrix maps edges to edges, but OpenCV counts from the centres of pixels.
         centred = np.c_[matrix[:, :2], matrix @ [0.5, 0.5, 1] - 0.5]
-        border = cv2.BORDER_CONSTANT if self._head and (self._head.jitter or self._letter_box) else cv2.BORDER_REPLICATE
+        filled = most or (self._head and (self._head.jitter or self._letter_box))
+        border = cv2.BORDER_CONSTANT if filled else cv2.BORDER_REPLICATE
         pixels = cv2.warpAffine(
             scene.pixels, centred, size, flags=cv2.INTER_LINEAR, borderMode=border, borderValue=fill
         )
-        ends = (scene.corners.reshape(-1, 2, 2) * source @ matrix[:, :2].T + matrix[:, 2]) / size
-        return Scene(self._recoloured(pixels, random), np.sort(ends, 1).reshape(-1, 4), scene.class_id)
+        ends = _moved(scene.corners.reshape(-1, 2, 2) * source, matrix)
+        pixels = self._noisy(self._blurred(self._recoloured(pixels, random), ends, random), random)
+        return Scene(pixels, (ends / size).reshape(-1, 4), scene.class_id)
 
     def _window(self, keys: _HeadKeys, source: Floats, size: Sides, random: Generator) -> Floats:
         """Each edge moves on its own, and what lies between them is stretched over the input."""
@@ -112,6 +125,44 @@ class Augmenter:
         return np.asarray(
             cv2.cvtColor(cv2.LUT(cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV), table[None]), cv2.COLOR_HSV2RGB)
         )
+
+    def _blurred(self, pixels: Pixels, ends: Floats, random: Generator) -> Pixels:
+        """A detector's image stays, has its background blurred, or has `blur` as the kernel's size, equally often."""
+        if not (blur := self._net.blur):
+            return pixels
+        if not self._head:
+            return _gaussian(pixels, _CLASSIFIER_BLUR if blur == 1 else blur) if random.random() < 0.25 else pixels
+        boxes = ends.clip(0, pixels.shape[1::-1]).astype(int)
+        boxes = boxes[(boxes[:, 1] > boxes[:, 0]).all(1)]
+        if (blur := (0, 1, blur)[random.integers(3)]) > 1 and len(boxes):
+            blur = min(blur, int(np.diff(boxes, axis=1).min()) // 8)  # so that the smallest object is still seen
+        if blur != 1:
+            return _gaussian(pixels, blur) if blur else pixels
+        blurred = _gaussian(pixels, _BACKGROUND_BLUR)
+        for (left, top), (right, bottom) in boxes:
+            blurred[top:bottom, left:right] = pixels[top:bottom, left:right]
+        return blurred
+
+    def _noisy(self, pixels: Pixels, random: Generator) -> Pixels:
+        """Half of a detector's images. Darknet draws the noise as unsigned bytes, so it only ever brightens."""
+        if not (self._head and self._net.gaussian_noise and random.random() < 0.5):
+            return pixels
+        noise = random.standard_normal(pixels.shape, np.float32) * min(self._net.gaussian_noise, _STRONGEST_NOISE)
+        return np.asarray(cv2.add(pixels, noise.round().clip(0, 255).astype(np.uint8)))
+
+
+def _moved(ends: Floats, matrix: Floats) -> Floats:
+    """[box, corner, axis] after an affine map. A rotated box is the bounding box of the ellipse that filled it.
+
+    That of its four corners would be up to 41% too wide for a round object.
+    """
+    centre = ends.mean(1) @ matrix[:, :2].T + matrix[:, 2]
+    half = np.sqrt(np.square(ends[:, 1] - ends[:, 0]) @ np.square(matrix[:, :2]).T) / 2
+    return np.stack([centre - half, centre + half], 1)
+
+
+def _gaussian(pixels: Pixels, size: int) -> Pixels:
+    return np.asarray(cv2.GaussianBlur(pixels, (size | 1,) * 2, 0))
 
 
 def mosaic(scenes: list[Scene], random: Generator) -> Scene:

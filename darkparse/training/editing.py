@@ -94,7 +94,8 @@ def for_classes(network: Network, classes: int) -> list[Change]:
         return [(network.outputs[0].section, flat), _with_outputs(last_learned(network), classes)]
     changes: list[Change] = []
     for head, placed in network.heads:
-        changes += [(placed.section, {"classes": classes, **flat})]
+        counts = {"counters_per_class": None} if classes != head.classes else {}
+        changes += [(placed.section, {"classes": classes, **flat, **counts})]
         changes += [_with_outputs(network.layers[placed.sources[0]], head.inputs_needed(classes))]
     return changes
 

@@ -6,6 +6,7 @@ import re
 import shlex
 import subprocess
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,10 @@ from darkparse.training.editing import (
     for_classes,
 )
 from darkparse.training.losses import losses_of
-from darkparse.training.origin import Origin, find_weights, names_beside, origin_of, with_note
+from darkparse.training.origin import Origin, find_weights, origin_of, with_note
 from darkparse.training.plan import memory_needed
 from darkparse.training.recipe import MAX_BATCH, Recipe, read_cfg, read_recipe, size_unit
-from darkparse.training.start import class_rows, kept_heads, scoring_layers
+from darkparse.training.start import class_rows, kept_heads, loaded_layers, scoring_layers
 from darkparse.zoo import official
 from darkparse.zoo.locate import locate
 
@@ -112,7 +113,10 @@ def new_cfg(
     reschedule(draft, iterations or max(LEAST_ITERATIONS, round(EPOCHS * len(labels) / batch / 100) * 100))
     set_subdivisions(draft, batch)
     network, recipe = draft.network, read_recipe(draft.network)
-    write_whole(target, with_note(network.text, start.sha256() if kept else None, kept).encode(), "cfg")
+    text = with_note(network.text, start.sha256() if kept else None, kept)
+    if start.path:  # what `train` would refuse is refused now
+        loaded_layers(replace(network, text=text), start.path, classes, names)
+    write_whole(target, text.encode(), "cfg")
     if isinstance(labels, Labels):
         warn_of_misfits(labels, network)
     for line in draft.edits:
@@ -132,7 +136,7 @@ def new_cfg(
 
 
 class _Start:
-    """The weights that training is likely to start from. Without any, the base may still have some elsewhere."""
+    """The weights that training is likely to start from. `names` without any speak of weights elsewhere."""
 
     def __init__(self, base: StrPath, network: Network, weights: StrPath | None, names: StrPath | None) -> None:
         files = locate(base, download=False)
@@ -144,7 +148,7 @@ class _Start:
         elif names or self._official:
             self.origin = Origin(network, read_names(names or official.NAMES_FILE, network.classes))
         else:
-            self.origin = Origin(network, names_beside(files, network))
+            self.origin = None
 
     def keeps_head(self, network: Network, classes: Sequence[str]) -> bool:
         if not self.origin or class_rows(self.origin, classes) is None:

@@ -40,8 +40,10 @@ class Origin:
 
 
 def find_weights(given: StrPath) -> Path:
-    """A file, or the weights of an official or bundled model, downloaded if need be."""
+    """A file, or an official backbone or the weights of an official or bundled model, downloaded if need be."""
     path = user_path(given)
+    if not path.exists() and (backbone := official.BACKBONES.get(str(given).lower())):
+        return backbone.fetch()
     if path.exists() or path.suffix or len(path.parts) > 1:
         return path
     return locate(given).required_weights()

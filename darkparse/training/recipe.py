@@ -24,7 +24,7 @@ _YOLOV2_SPAN = (320 / 416, 608 / 416)
 
 # Keys that change what Darknet learns and are not implemented, each with the value at which it does nothing.
 _UNSUPPORTED_IN_NET = dict.fromkeys(
-    ("adam", "blur", "gaussian_noise", "mixup", "cutmix", "mosaic_bound", "dynamic_minibatch", "track",
+    ("adam", "mixup", "cutmix", "mosaic_bound", "dynamic_minibatch", "track",
      "attention", "adversarial_lr", "contrastive", "unsupervised", "weights_reject_freq", "equidistant_point", "clip",
      "badlabels_rejection_percentage", "num_sigmas_reject_badlabels", "try_fix_nan", "center", "notruth"), 0,
 ) | {"time_steps": 1}  # fmt: skip
@@ -38,8 +38,8 @@ _UNSUPPORTED_IN_LAYERS: dict[type, dict[str, float | None]] = {
     Crop: {"flip": 0, "angle": 0, "saturation": 1, "exposure": 1, "shift": 0},
     Softmax: {"groups": 1},
     Cost: {"ratio": 0, "noobj": 1, "thresh": 0},
-    Region: {"background": 0, "classfix": 0, "focal_loss": 0},
-    Yolo: {"map": None, "counters_per_class": None, "embedding_layer": None, "truth_thresh": 1, "focal_loss": 0},
+    Region: {"background": 0, "classfix": 0},
+    Yolo: {"map": None, "embedding_layer": None, "truth_thresh": 1},
 }
 
 

@@ -27,6 +27,8 @@ _OBJECT_PRIOR = 0.01  # and it starts out believing that few predictors hold an 
 
 _NEW_CLASS_HANDICAP = 2.0  # logits below the old classes' mean, so that new classes take nothing from them at first
 
+_TO_NARROW = "Weights do not fit a cfg with fewer filters: `darkparse prune` narrows a model and its weights together."
+
 
 def starting_weights(
     network: Network, path: Path | None, seed: int, classes: Sequence[str] = (), names: StrPath | None = None
@@ -35,14 +37,7 @@ def starting_weights(
 
     `classes` are the network's class names, and `names` a file with those of the weights.
     """
-    loaded: dict[int, Arrays] = {}
-    notes = []
-    if path and (origin := origin_of(path, network, names)):
-        rows = class_rows(origin, classes or numbered(network.classes)) if kept_heads(network, origin.network) else None
-        loaded, kind = _in_common(network, origin, rows, path), origin.kind
-        notes = [] if rows is None else [_classes_kept(origin, classes, rows)]
-    elif path:
-        loaded, kind = _leading_layers(path, network)
+    loaded, kind, notes = loaded_layers(network, path, classes, names) if path else ({}, "", [])
     fresh = [placed.index for placed in network.layers if placed.stored and placed.index not in loaded]
     layers = [loaded.get(placed.index) or _new_layer(placed, network, seed) for placed in network.layers]
     if path:
@@ -52,6 +47,17 @@ def starting_weights(
     else:
         logger.info("Starting from random weights.")
     return Weights(layers), fresh
+
+
+def loaded_layers(
+    network: Network, path: Path, classes: Sequence[str], names: StrPath | None
+) -> tuple[dict[int, Arrays], str, list[str]]:
+    """What a file gives to each layer, what kind of file it is, and what became of its classes."""
+    if not (origin := origin_of(path, network, names)):
+        return *_leading_layers(path, network), []
+    rows = class_rows(origin, classes or numbered(network.classes)) if kept_heads(network, origin.network) else None
+    notes = [] if rows is None else [_classes_kept(origin, classes, rows)]
+    return _in_common(network, origin, rows, path), origin.kind, notes
 
 
 def kept_heads(network: Network, source: Network) -> list[int]:
@@ -85,7 +91,9 @@ def _in_common(network: Network, origin: Origin, rows: Indices | None, path: Pat
         if rows is not None:
             loaded[index] = carried(stored[index], theirs[index], ours[index], rows)
     if not loaded:
-        raise WeightsError(f"{path} has no layer in common with {network.source}. Check both, or leave out --weights.")
+        raise WeightsError(
+            f"{path} has no layer in common with {network.source}. Check both, or leave out --weights. {_TO_NARROW}"
+        )
     return dict(sorted(loaded.items()))
 
 
@@ -124,7 +132,8 @@ def _leading_layers(path: Path, network: Network) -> tuple[dict[int, Arrays], st
             return dict(enumerate(layers)), f"less its last layer of {outputs} outputs"
     raise WeightsError(
         f"{path} does not fit {network.source}: it is neither its first layers, nor the same model with other classes, "
-        "nor a classifier with the same backbone. Put the cfg of these weights beside them, with the same stem."
+        "nor a classifier with the same backbone. Put the cfg of these weights beside them, with the same stem. "
+        + _TO_NARROW
     )
 
 

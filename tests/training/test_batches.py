@@ -1,6 +1,7 @@
 from contextlib import closing
 from itertools import islice
 
+import cv2
 import numpy as np
 import pytest
 
@@ -81,3 +82,50 @@ def test_a_damaged_image_is_named(examples):
     examples[0].image.write_bytes(b"not an image")
     with closing(batches_of(examples).stream(0, 1)) as stream, pytest.raises(SourceError, match=r"0\.png is not"):
         next(stream)
+
+
+@pytest.mark.parametrize("keys", [{"max_rotation": 180}, {"flip_vertical": 1, "flip": 0}], ids=str)
+def test_rotated_labels_bound_the_rotated_pixels(tmp_path, keys):
+    y, x = np.mgrid[:240, :300] + 0.5
+    write_image(tmp_path / "0.png", (((x - 135) / 60) ** 2 + ((y - 100) / 25) ** 2 < 1).astype(np.uint8) * 255)
+    examples = [Example(tmp_path / "0.png", np.array([[135 / 300, 100 / 240, 120 / 300, 50 / 240]]), np.array([0]))]
+    batches, boxes = batches_of(examples, "jitter=.05", **keys), []
+    for images, truths in map(batches.make, range(4)):
+        for image, box in zip(images, truths.box * [96, 64, 96, 64], strict=True):
+            rows, columns = np.nonzero(image[0] > 0.5)
+            edges = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
+            np.testing.assert_allclose(np.r_[box[:2] - box[2:] / 2, box[:2] + box[2:] / 2], edges, atol=1.01)
+            boxes.append(box)
+    _, centre, width, height = np.transpose(boxes)
+    assert centre.min() < 30 and centre.max() > 34 and (height > width).any() == ("max_rotation" in keys)
+
+
+@pytest.fixture
+def speckled(tmp_path):
+    write_image(tmp_path / "0.png", np.random.default_rng(0).integers(0, 100, (64, 96, 3), np.uint8))
+    return [Example(tmp_path / "0.png", np.array([[0.5, 0.5, 0.5, 0.75]]), np.array([0]))]
+
+
+def as_bytes(batches, count):
+    images = np.concatenate([batches.make(number).images for number in range(count)])
+    return (images * 255).round().astype(np.uint8).transpose(0, 2, 3, 1)
+
+
+@pytest.mark.parametrize(("blur", "kernel"), [(4, 5), (20, 7)])  # at most an eighth of the smallest box's side
+def test_blur_is_none_or_the_backgrounds_or_the_whole_images(speckled, blur, kernel):
+    sharp = as_bytes(batches_of(speckled, "jitter=0", flip=0), 1)[0].copy()
+    background = cv2.GaussianBlur(sharp, (17, 17), 0)
+    background[8:56, 24:72] = sharp[8:56, 24:72]
+    images = as_bytes(batches_of(speckled, "jitter=0", flip=0, blur=blur), 12)
+    counts = [
+        (images == one).all((1, 2, 3)).sum() for one in (sharp, background, cv2.GaussianBlur(sharp, (kernel,) * 2, 0))
+    ]
+    assert sum(counts) == 96 and min(counts) > 20
+
+
+def test_noise_brightens_half_of_the_images_as_opencvs_unsigned_noise_does(speckled):
+    sharp = as_bytes(batches_of(speckled, "jitter=0", flip=0), 1)[0]
+    noise = as_bytes(batches_of(speckled, "jitter=0", flip=0, gaussian_noise=20), 8).astype(int) - sharp
+    noisy, expected = noise[noise.any((1, 2, 3))], cv2.randn(np.zeros((500, 500), np.uint8), 0, 20)
+    assert 20 < len(noisy) < 44 and noisy.min() == 0
+    assert (noisy.mean(), noisy.std()) == pytest.approx((expected.mean(), expected.std()), rel=0.03)

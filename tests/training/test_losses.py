@@ -73,3 +73,40 @@ def test_the_iou_direction_is_the_gradient_with_its_size_terms_doubled(seed):
 def test_a_loss_that_is_not_implemented_is_named(tail, cause):
     with pytest.raises(CfgError, match=cause):
         losses_of(parse_network(net() + tail, "test.cfg"))
+
+
+def with_keys(name, keys):
+    """Darknet's recorded delta without the keys and ours with them, as [anchor, field, cell], and the head's input."""
+    path = Path(__file__).parent / "gradients" / f"{name}.json"
+    _, output, case = load(path)
+    (loss,) = losses_of(parse_network(f"{path.with_suffix('.cfg').read_text()}\n{keys}\n", "test.cfg")).values()
+    ours = loss(output, truths_of(case["truths"]), case["seen"])
+    return (np.reshape(array, (3, 8, 24)).swapaxes(1, 2) for array in (case["delta"], ours, output))
+
+
+def test_counters_per_class_weigh_darknets_box_objectness_and_true_class():
+    recorded, ours, _ = with_keys("yolo-v4-tiny", "counters_per_class=10,60,30")
+    true = recorded[..., 5:] > 0
+    single, weights = true.sum(2) == 1, np.array([6, 1, 2])
+    expected = recorded.copy()
+    expected[single, :5] *= (true[single] @ weights)[:, None]
+    expected[..., 5:] *= np.where(true, weights, 1)
+    assert len(set(true[single] @ weights)) > 1
+    np.testing.assert_allclose(ours[true.sum(2) < 2], expected[true.sum(2) < 2], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["yolo-v4-tiny", "region-plain"])
+def test_focal_loss_scales_darknets_class_delta_to_the_gradient_of_the_papers_loss(name):
+    recorded, ours, _ = with_keys(name, "focal_loss=1")
+    true = recorded[..., 5:] > 0
+    single = true.sum(2) == 1
+    q = 1 - recorded[single, 5:].max(1, keepdims=True)
+    focal, plain = ((loss(q + 1e-6) - loss(q - 1e-6)) for loss in (lambda p: 0.5 * (1 - p) ** 2 * np.log(p), np.log))
+    assert single.any()
+    np.testing.assert_allclose(ours[single, 5:], recorded[single, 5:] * focal / plain, atol=1e-4)
+    np.testing.assert_allclose(ours[..., :5], recorded[..., :5], atol=1e-4)
+
+
+def test_counters_for_other_classes_are_refused():
+    with pytest.raises(CfgError, match="2 counts for 3 classes"):
+        with_keys("yolo-v4-tiny", "counters_per_class=1,2")

@@ -8,10 +8,13 @@ from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import write_weights
 from darkparse.datasets.anchors import shape_iou
 from darkparse.datasets.reader import read_dataset
+from darkparse.files.reading import sha256_of
 from darkparse.sources.images import write_image
 from darkparse.training.editing import detector_from
+from darkparse.training.origin import find_weights
 from darkparse.training.plan import memory_needed
 from darkparse.training.recipe import frozen_layers, read_recipe
+from darkparse.zoo import official
 from darkparse.zoo.bundled import CFG_FOLDER
 from tests.training.small import HEAD, POOL, REGION, YOLO, conv, net, seeded, write_squares
 
@@ -185,3 +188,62 @@ def test_yolov4_custom_fits_the_memory_and_is_frozen_only_briefly(here, shared, 
 def test_a_cfg_never_gets_the_name_of_weights(cli, here, squares):
     result = cli("new", "codes", "--data", squares, "-o", "my.weights")
     assert result.exit_code == 1 and ".cfg" in result.stderr and not (here / "my.weights").exists()
+
+
+@pytest.mark.parametrize("size", [(), ("--size", 128)])
+def test_without_weights_the_anchors_are_clustered_though_the_class_count_fits(cli, here, squares, size):
+    (here / "base.cfg").write_text(net(64, 64) + BODY + HEAD + YOLO.format("0,1"))
+    (here / "base.names").write_text("red\ngreen\n")
+    result = cli("new", "base.cfg", "--data", squares, "-o", "mine.cfg", *size)
+    assert result.exit_code == 0 and "trained head" not in result.stderr
+    network = read_network(here / "mine.cfg")
+    anchors = np.array(network.heads[0][0].anchors) * 64 / network.input.width
+    assert 14 <= anchors.min() < anchors.max() <= 25
+
+
+@pytest.mark.parametrize("described", [True, False])
+def test_a_narrower_cfg_with_the_wider_ones_weights_is_refused_by_new(cli, here, squares, described):
+    wide = net(64, 64) + BODY + HEAD + REGION
+    write_weights(here / "wide.weights", *seeded(wide))
+    (here / ("wide.cfg" if described else "other.cfg")).write_text(wide)
+    (here / "narrow.cfg").write_text(wide.replace("filters=8", "filters=4").replace("filters=16", "filters=8"))
+    result = cli("new", "narrow.cfg", "--weights", "wide.weights", "--data", squares, "-o", "mine.cfg")
+    assert result.exit_code == 1 and "darkparse prune" in result.stderr and not (here / "mine.cfg").exists()
+
+
+def official_file(here, name, monkeypatch):
+    """A file in the current folder, taken for a published one."""
+    monkeypatch.setenv("DARKPARSE_OFFLINE", "1")
+    return official.Published(name, (here / name).stat().st_size, sha256_of(here / name), ())
+
+
+def test_the_default_base_is_yolo_fastest_xl(cli, here, squares, monkeypatch, no_chart):
+    text = (net(64, 64) + BODY + HEAD + REGION).replace("filters=14", "filters=170").replace("classes=2", "classes=80")
+    (here / "xl.cfg").write_text(text)
+    write_weights(here / "xl.weights", *seeded(text))
+    files = (official_file(here, name, monkeypatch) for name in ("xl.weights", "xl.cfg"))
+    monkeypatch.setitem(official.MODELS, "yolo-fastest-xl", official.Official(*files))
+    words = shlex.split(cli("new", "--data", squares, "-o", "mine.cfg", "--iterations", 2).stderr.splitlines()[-1])
+    assert words[-2:] == ["--weights", "yolo-fastest-xl"] and "Loaded layers 0-4" in cli(*words[1:]).stderr
+
+
+def test_an_official_backbone_is_known_by_its_name(here, monkeypatch):
+    (here / "kept.conv").write_bytes(b"backbone")
+    monkeypatch.setitem(official.BACKBONES, "darknet53.conv.74", official_file(here, "kept.conv", monkeypatch))
+    assert find_weights("darknet53.conv.74").read_bytes() == b"backbone"
+
+
+@pytest.mark.slow
+def test_the_papers_chain_carries_the_backbone_to_the_detector(cli, here, squares, no_chart):
+    (here / "base.cfg").write_text(CLASSIFIER)
+    for number in range(10):
+        write_image(
+            here / "classes" / ("dark", "light")[number % 2] / f"{number}.png", np.full((64, 64, 3), number, np.uint8)
+        )
+    base = "base.cfg"
+    for stem, data, size in (("low", "classes", 32), ("high", "classes", 64), ("detector", squares, 64)):
+        made = cli("new", base, "--data", data, "-o", f"{stem}.cfg", "--size", size, "--iterations", 2)
+        result = cli(*shlex.split(made.stderr.splitlines()[-1])[1:])
+        assert result.exit_code == 0 and ("Loaded layers 0-" in result.stderr) == (stem != "low")
+        base = f"runs/{stem}/{stem}.cfg"
+    assert read_network(base).heads

@@ -66,8 +66,8 @@ def test_the_papers_recipe():
         ({"learning_rate": -1}, "must be from"),
         ({"batch": 10**6}, "from 1 to 4,096"),
         (
-            {"head": "classfix=1\nfocal_loss=1\nbackground=0"},
-            r"implement classfix=1 \(line \d+\), focal_loss=1 .line \d+\)\.",
+            {"head": "classfix=1\nonlyforward=1\nbackground=0"},
+            r"implement onlyforward=1 \(line \d+\), classfix=1 .line \d+\)\.",
         ),
     ],
 )

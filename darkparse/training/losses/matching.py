@@ -56,6 +56,12 @@ class Predictors:
         return delta.reshape(len(delta), -1, self._anchors, self.cells).swapaxes(1, 2).reshape(-1, *self._shape)
 
 
+def focal_factor(true_class: Floats) -> Floats:
+    """What `focal_loss` multiplies a class delta by, given the true class's probability. Its alpha is 0.5, gamma 2."""
+    q = true_class + np.float32(1e-15)
+    return np.asarray(-0.5 * (1 - q) * (2 * q * np.log(q) + q - 1))
+
+
 def last_of_each(*keys: Indices) -> Indices:
     """The last row with each combination of keys: where Darknet overwrites, the one that stands."""
     return len(keys[0]) - 1 - np.unique(np.stack(keys, 1)[::-1], axis=0, return_index=True)[1]

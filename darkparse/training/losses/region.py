@@ -9,7 +9,7 @@ from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.detection import formulas
 from darkparse.detection.nms import Floats
 from darkparse.detection.ops import ARRAYS
-from darkparse.training.losses.matching import Predictors, Truths, last_of_each
+from darkparse.training.losses.matching import Predictors, Truths, focal_factor, last_of_each
 from darkparse.training.losses.overlap import iou_of_centred
 from darkparse.training.losses.tree import TreeLoss
 
@@ -28,6 +28,7 @@ class _Keys:
     thresh: float = 0.5
     bias_match: bool = False
     rescore: bool = False
+    focal_loss: bool = False
 
 
 class RegionLoss:
@@ -73,9 +74,11 @@ class RegionLoss:
         if self._tree:
             classes = self._tree.delta(t[:, 5:], class_id)
         else:
-            classes = (class_id[:, None] == np.arange(self._head.classes)) - formulas.class_factors(
-                ARRAYS, self._head, t
+            true, predicted = (
+                np.arange(self._head.classes) == class_id[:, None],
+                formulas.class_factors(ARRAYS, self._head, t),
             )
+            classes = (true - predicted) * (focal_factor(predicted[true])[:, None] if keys.focal_loss else 1)
         delta[image, 5:, chosen] = keys.class_scale * classes
 
     def _classify(self, t: Floats, objectness: Floats, node: int) -> Floats:
