@@ -32,6 +32,7 @@ _HOMES = {
     "tracking.matching": ("Tracker",),
     "training.loop": ("Trained", "train"),
     "training.new": ("new_cfg",),
+    "training.pruning.prune": ("Pruned", "prune"),
 }
 
 if TYPE_CHECKING:
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from darkparse.tracking.matching import Tracker
     from darkparse.training.loop import Trained, train
     from darkparse.training.new import new_cfg
+    from darkparse.training.pruning.prune import Pruned, prune
 else:  # out of a type checker's sight, so that it reports a misspelt name
 
     def __getattr__(name):
@@ -61,8 +63,9 @@ else:  # out of a type checker's sight, so that it reports a misspelt name
 __all__ = [
     "Accuracy", "Box", "CfgError", "ClassAccuracy", "ClassScores", "Clusters", "DarkparseError", "DarkparseWarning",
     "DatasetError", "Detections", "DeviceError", "Event", "Findings", "Frame", "Job", "Model", "ModelError",
-    "ObjectCounter", "OutputError", "Prediction", "Scores", "SourceError", "Summary", "Tracker", "Trained",
-    "UsageError", "WeightsError", "check_dataset", "cluster_anchors", "convert", "evaluate", "load", "new_cfg", "train",
+    "ObjectCounter", "OutputError", "Prediction", "Pruned", "Scores", "SourceError", "Summary", "Tracker", "Trained",
+    "UsageError", "WeightsError", "check_dataset", "cluster_anchors", "convert", "evaluate", "load", "new_cfg", "prune",
+    "train",
 ]  # fmt: skip
 
 

@@ -15,9 +15,9 @@ from darkparse import binding, dnn
 from tools.conformance import ROOT
 
 EXPORTS = """
-    load convert evaluate cluster_anchors check_dataset new_cfg train
+    load convert evaluate cluster_anchors check_dataset new_cfg train prune
     Model Job Detections Box Prediction Frame Summary Scores ClassScores Accuracy ClassAccuracy
-    Clusters Findings Trained Tracker ObjectCounter Event
+    Clusters Findings Trained Pruned Tracker ObjectCounter Event
     DarkparseError DarkparseWarning CfgError WeightsError ModelError SourceError DatasetError DeviceError OutputError
     UsageError
 """
@@ -37,6 +37,7 @@ MEMBERS = {
     "Clusters": "anchors unit line mean_iou current_mean_iou faster_rcnn_mean_iou sweep",
     "Findings": "faults counts pictures classes unused_classes",
     "Trained": "files best",
+    "Pruned": "files before after labelled speedup",
 }
 # Those before the star may be passed by position, so their order counts too.
 PARAMETERS = {
@@ -63,6 +64,8 @@ PARAMETERS = {
     "new_cfg": "base data output * weights names size iterations batch k overwrite",
     "train": "cfg dataset * weights names output iterations valid patience pixel_range freeze seed resume overwrite "
     "engine device threads",
+    "prune": "cfg dataset * weights names speedup output iterations valid pixel_range seed resume overwrite device "
+    "threads",
     "datasets.reader.read_dataset": "path",
     "datasets.scoring.score": "labels detections sizes * points coco match_iou threshold",
 }

@@ -25,8 +25,8 @@ INTERRUPTED = 130
 
 _IMPORTING_SECONDS = 0.4
 _COMMANDS = (
-    "convert", "detect", "classify", "serve", "inspect", "check", "eval", "anchors", "new", "train", "pull", "bench",
-    "doctor", "detector",
+    "convert", "detect", "classify", "serve", "inspect", "check", "eval", "anchors", "new", "train", "prune", "pull",
+    "bench", "doctor", "detector",
 )  # fmt: skip
 
 

@@ -135,6 +135,14 @@ class Dataset:
         faults.enforce(self.source)
         return classified
 
+    def images(self, split: Split) -> tuple[Path, ...]:
+        """A split that needs no labels. Each image is decoded in full."""
+        faults = Faults()
+        images = _images(self._announced(split), faults)
+        checked_sizes(images, faults, self.checksums)
+        faults.enforce(self.source)
+        return tuple(image.path for image in images)
+
     def read_boxes(
         self,
         split: Split,

@@ -56,7 +56,8 @@ class Layout(NamedTuple):
     """`splits` has some of the keys of SPLIT_WORDS, or only WHOLE.
 
     `trained_on_valid` is for VOC, whose val list is part of what its models train on. `unread_setting` is the error for
-    a setting of the validation split that darkparse cannot honour.
+    a setting of the validation split that darkparse cannot honour. `class_folders` hold a folder of images for each
+    class, which a detector with a class tree trains on beside the boxes.
     """
 
     source: Path
@@ -64,6 +65,7 @@ class Layout(NamedTuple):
     classes: ClassList | None
     trained_on_valid: bool = False
     unread_setting: FaultError | None = None
+    class_folders: Sequence[Part] = ()
 
 
 def from_data(path: Path) -> Layout:
@@ -92,7 +94,8 @@ def from_data(path: Path) -> Layout:
     if "difficult" in data.entries:
         place = Place(path, data.entries["difficult"][0].line)
         unread = FaultError(place, "difficult= is not read", "Remove it, and use VOC's XML, which marks them.")
-    return Layout(path, splits, classes, unread_setting=unread)
+    folders = [Part(entry.value, Place(path, entry.line), roots) for entry in data.entries.get("class_folders", ())]
+    return Layout(path, splits, classes, unread_setting=unread, class_folders=folders)
 
 
 def from_yaml(path: Path) -> Layout:
@@ -102,14 +105,19 @@ def from_yaml(path: Path) -> Layout:
     roots: tuple[Path, ...] = (folder, Path(), above(folder))
     if isinstance(home := settings.get("path"), str):
         roots = (*filter(os.path.isdir, places(home, (*roots, above(folder) / "datasets"))), *roots)
+
+    def parts(key: str) -> list[Part]:
+        paths = settings[key] if isinstance(settings[key], list) else [settings[key]]
+        return [Part(text, Place(path, lines[key]), roots) for text in _texts(paths, path, lines[key])]
+
     splits = {}
     for split, words in SPLIT_WORDS.items():
         if key := next((word for word in words if settings.get(word)), None):
-            paths = settings[key] if isinstance(settings[key], list) else [settings[key]]
-            splits[split] = [Part(text, Place(path, lines[key]), roots) for text in _texts(paths, path, lines[key])]
+            splits[split] = parts(key)
     if not splits:
         raise FaultError(Place(path, 1), "there is no train: or val: key", "Add one that names a folder or a list.")
-    return Layout(path, splits, _yaml_classes(settings.get("names"), path, lines.get("names", 1)))
+    classes = _yaml_classes(settings.get("names"), path, lines.get("names", 1))
+    return Layout(path, splits, classes, class_folders=parts("class_folders") if settings.get("class_folders") else ())
 
 
 def from_folder(folder: Path) -> Layout:

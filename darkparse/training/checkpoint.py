@@ -16,14 +16,16 @@ from darkparse.files.writing import atomic_path
 from darkparse.training.graph import Slot
 from darkparse.training.trainer import State
 
-FORMAT_VERSION = 2
-"""2 added the loss's parts, the starting score, the moving average, and the setup's optional fields."""
+FORMAT_VERSION = 3
+"""2 added the loss's parts, the starting score, the moving average, and the setup's optional fields. 3 added
+`map50_95` to the records."""
 
 
 class Record(NamedTuple):
     """One iteration. `score` is the validation mAP@0.5, or a classifier's top-1 accuracy, where it was measured.
 
-    `box`, `objectness` and `classes` add up to `loss`.
+    `map50_95` is a detector's mAP@0.5:0.95, by which the best is chosen. `box`, `objectness` and `classes` add up to
+    `loss`.
     """
 
     iteration: int
@@ -36,6 +38,12 @@ class Record(NamedTuple):
     box: float | None = None
     objectness: float | None = None
     classes: float | None = None
+    map50_95: float | None = None
+
+    @property
+    def quality(self) -> float:
+        """What models are ranked by. mAP@0.5 stops rising long before the boxes stop improving."""
+        return (self.score or 0) if self.map50_95 is None else self.map50_95
 
 
 @dataclass
@@ -66,9 +74,19 @@ class Checkpoint:
         return [record for record in (self.start, *self.history) if record and record.score is not None]
 
     @property
+    def ranked(self) -> list[Record]:
+        """The scored records that can be compared. Before format 3, a detector's had only mAP@0.5."""
+        return [record for record in self.scored if record.map50_95 is not None] or self.scored
+
+    @property
     def best(self) -> Record | None:
-        """The latest of the iterations with the highest score."""
-        return max(reversed(self.scored), key=lambda record: record.score or 0, default=None)
+        """The latest of the iterations with the highest quality."""
+        return max(reversed(self.ranked), key=lambda record: record.quality, default=None)
+
+    def replace_best(self, record: Record) -> None:
+        best = self.best
+        self.start = record if self.start is best else self.start
+        self.history = [record if old is best else old for old in self.history]
 
 
 def write_checkpoint(path: Path, checkpoint: Checkpoint) -> None:

@@ -15,10 +15,12 @@ from darkparse.darknet.network import Network
 from darkparse.darknet.tree import MAX_TREE_BYTES
 from darkparse.darknet.weights import Weights
 from darkparse.datasets.anchors import warn_of_misfits
+from darkparse.datasets.faults import FaultError
 from darkparse.datasets.images import shared_images
 from darkparse.datasets.labels import Classified, Indices, Labels
 from darkparse.datasets.reader import Dataset, Split
 from darkparse.datasets.scoring import Scores, check_scorable
+from darkparse.datasets.splits import WHOLE, Layout
 from darkparse.detection.geometry import choose_resize
 from darkparse.errors import CfgError, DatasetError, logger, warn
 from darkparse.evaluation.evaluate import evaluate
@@ -35,7 +37,7 @@ from darkparse.zoo.locate import ModelFiles
 
 _Labelled = TypeVar("_Labelled", bound=Labels | Classified)
 
-_WHOLE = np.array([[0.5, 0.5, 1.0, 1.0]])
+_WHOLE, _NO_BOX = np.array([[0.5, 0.5, 1.0, 1.0]]), np.zeros((1, 4))
 _FLOPS_WORTH_TUNING = 2e10  # a fixed rule, as one that asked the cache could change a resumed run's scores
 _HOLDING_OUT = 4  # a random stream beside those of the batches and of dropout
 
@@ -54,15 +56,16 @@ class TrainingData:
             total.update(ascii(image.name).encode() + box.tobytes() + class_id.tobytes())
         return total.hexdigest()
 
-    def scores(
-        self, network: Network, weights: Weights, files: ModelFiles, device: str, threads: int
-    ) -> Scores | Accuracy:
+    def model(self, network: Network, weights: Weights, device: str, threads: int, tune: bool = True) -> Model:
+        """In fp32, whatever the environment asks of other models."""
+        body = Body(network, build_graph(network, weights), self.names, choose_resize(network))
+        return Model(body, ModelFiles(Path(network.source)), device, threads, tune, self.pixel_range, precision="fp32")
+
+    def scores(self, network: Network, weights: Weights, device: str, threads: int) -> Scores | Accuracy:
         """On the validation split, as `eval` gives them."""
         assert self.validation
-        body = Body(network, build_graph(network, weights), self.names, choose_resize(network))
         tune = network.flops * len(self.validation) > _FLOPS_WORTH_TUNING
-        model = Model(body, files, device, threads, tune, pixel_range=self.pixel_range)
-        scores: Scores | Accuracy = evaluate(model, self.validation)
+        scores: Scores | Accuracy = evaluate(self.model(network, weights, device, threads, tune), self.validation)
         return scores
 
 
@@ -72,8 +75,12 @@ def read_training_data(
     valid: float = 0,
     seed: int = 0,
     pixel_range: str | Sequence[float] | None = None,
+    classes: Sequence[str] | None = None,
 ) -> TrainingData:
-    """With `valid`, that share of the training split is held out to validate on. Every image is decoded once."""
+    """With `valid`, that share of the training split is held out to validate on. Every image is decoded once.
+
+    With `classes`, the names of a model that is trained already, the dataset's are matched to those.
+    """
 
     def read(split: Split, names: Sequence[str] | None = None) -> Labels | Classified:
         if network.heads:
@@ -82,17 +89,17 @@ def read_training_data(
 
     black_and_white = as_pixel_range(pixel_range)
     split = dataset.split_for("train")
-    labels, validation = read(split), None
+    labels, validation = read(split, None if network.tree else classes), None
     if valid:
         if split == "train" and dataset.has("valid"):
             logger.info(f"With --valid, the validation split of {dataset.source} is not used.")
-        labels, validation = _held_out(labels, valid, seed)
+        labels, validation = held_out(labels, valid, seed)
     elif split == "train" and dataset.has("valid"):
         unnamed = are_numbered(labels.names)
         validation = read("valid", numbered(max(network.classes, len(labels.names))) if unnamed else labels.names)
     labels = _numbered_as(network, labels, dataset)
     validation = validation and _numbered_as(network, validation, dataset)
-    examples = _examples(labels)
+    examples = _examples(labels) + _from_class_folders(dataset, network)
     if not any(len(example.class_id) for example in examples):
         raise DatasetError(f"{dataset.source} has no labelled object to learn from. Check where its labels are.")
     if isinstance(labels, Labels):
@@ -109,7 +116,7 @@ def read_training_data(
     return TrainingData(labels.names, examples, validation, black_and_white)
 
 
-def _held_out(labels: Labels | Classified, share: float, seed: int) -> tuple[Labels | Classified, Labels | Classified]:
+def held_out(labels: Labels | Classified, share: float, seed: int) -> tuple[Labels | Classified, Labels | Classified]:
     """Evenly spaced picks from the images shuffled within their rarest class, so that each class gives its share."""
     if len(labels) < 2:
         raise DatasetError("One image cannot be split. Add more, or leave out --valid.")
@@ -160,6 +167,21 @@ def _examples(labels: Labels | Classified) -> list[Example]:
         boxless = np.flatnonzero(~box.any(1))[:1]  # Darknet then learns this class and nothing else of the image
         kept = boxless if len(boxless) else ~ignored
         examples.append(Example(image, box[kept], class_id[kept]))
+    return examples
+
+
+def _from_class_folders(dataset: Dataset, network: Network) -> list[Example]:
+    """YOLO9000's joint training: images that have a class and no box."""
+    examples = []
+    for part in dataset.layout.class_folders:
+        if not (network.tree and network.heads):
+            problem = f"class_folders needs a detector with a class tree, which {network.source} is not"
+            raise FaultError(part.place, problem, "Remove it, or add tree= to the cfg's [region].")
+        folders = Dataset(Layout(part.find(), {WHOLE: [part]}, None), dataset.checksums)
+        images = folders.images("train")
+        names, class_id = np.unique([image.absolute().parent.name for image in images], return_inverse=True)
+        nodes = _nodes(network, Classified(images, tuple(names.tolist()), class_id), folders)
+        examples += [Example(image, _NO_BOX, node) for image, node in zip(images, nodes[:, None], strict=True)]
     return examples
 
 

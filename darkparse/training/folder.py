@@ -135,7 +135,9 @@ def _write_log(path: Path, history: Sequence[Record], detector: bool) -> None:
         return "" if value is None else format(value, form)
 
     with atomic_path(path) as temporary, temporary.open("w") as file:
-        file.write(f"iteration,loss,rate,width,height,seconds,{'map50,box,object,class' if detector else 'top1'}\n")
-        for iteration, loss, rate, width, height, seconds, score, *parts in history:
+        scores = "map50,box,object,class,map50_95" if detector else "top1"
+        file.write(f"iteration,loss,rate,width,height,seconds,{scores}\n")
+        for iteration, loss, rate, width, height, seconds, score, *parts, map50_95 in history:
             cells = [iteration, cell(loss), cell(rate), width, height, cell(seconds, ".3f"), cell(score, ".4f")]
-            file.write(",".join(map(str, [*cells, *(map(cell, parts) if detector else ())])) + "\n")
+            cells += [*map(cell, parts), cell(map50_95, ".4f")] if detector else []
+            file.write(",".join(map(str, cells)) + "\n")

@@ -17,6 +17,7 @@ from darkparse.errors import ModelError, logger, require_at_least, warn
 from darkparse.evaluation.review import Accuracy
 from darkparse.files.interruptions import Interruptions
 from darkparse.files.paths import StrPath, user_path
+from darkparse.progress import progress_bar
 from darkparse.runtime.devices import available_threads
 from darkparse.training.batches import Batches
 from darkparse.training.checkpoint import Checkpoint, Record
@@ -33,10 +34,9 @@ from darkparse.training.plan import (
     resume_from_weights,
     resumed_run,
 )
-from darkparse.training.progress import Progress, score_name
+from darkparse.training.progress import Progress, scores_text
 from darkparse.training.recipe import Recipe, read_cfg, read_recipe
-from darkparse.training.trainer import Trainer
-from darkparse.zoo.locate import ModelFiles
+from darkparse.training.trainer import Teacher, Trainer
 
 SAVE_PERIOD = 100  # iterations
 
@@ -47,9 +47,9 @@ _SAMPLE_SHARE, _LEAST_SAMPLE = 20, 96  # likewise for those that batch statistic
 
 @dataclass(frozen=True)
 class Trained:
-    """With a validation split, `best` is the iteration with the highest score and `scores` are its figures in full.
+    """With a validation split, `best` is the iteration with the highest mAP@0.5:0.95, or top-1 accuracy.
 
-    If nothing beat the starting weights, `best` is the iteration before the first.
+    `scores` are its figures in full. If nothing beat the starting weights, `best` is the iteration before the first.
     """
 
     files: RunFiles
@@ -86,10 +86,7 @@ def train(
     """
     require_at_least(1, iterations=iterations, threads=threads)
     require_at_least(0, patience=patience, freeze=freeze, seed=seed)
-    if valid is not None and not 0 < valid < 1:
-        raise ModelError(f"valid must be a share between 0 and 1, such as 0.2, not {valid}.")
-    if resume and overwrite:
-        raise ModelError("--resume continues a run and --overwrite replaces it. Give one of them.")
+    check_run_options(valid, resume, overwrite)
     network = read_cfg(cfg)
     recipe, source = read_recipe(network), read_dataset(dataset)
     losses_of(network)  # refuses a head that has none, before the dataset is read
@@ -118,19 +115,36 @@ def train(
     setup.patience = setup.patience if patience is None else patience
     setup.pixel_range = data.pixel_range
     check_plan(network, recipe, run, bool(data.validation))
-    scores = _Loop(network, recipe, data, run, results, threads or available_threads()).run(device, continued)
-    best, name = run.best, score_name(bool(network.heads))
+    scores = Loop(network, recipe, data, run, results, threads or available_threads()).run(device, continued)
+    best = run.best
     if best and best is run.start:
         warn(f"No iteration beat the starting weights, so they are kept. The trained ones are in {results.last}.")
-    summary = f", best {name} {best.score:.2%} at iteration {best.iteration}" if best else ""
+    summary = f", best {scores_text(best, bool(network.heads))} at iteration {best.iteration}" if best else ""
     logger.info(f"Wrote {results.weights} and {results.onnx.name}{summary}.")
     return Trained(results, run.history, best, scores)
 
 
-class _Loop:
+def check_run_options(valid: float | None, resume: bool, overwrite: bool) -> None:
+    if valid is not None and not 0 < valid < 1:
+        raise ModelError(f"valid must be a share between 0 and 1, such as 0.2, not {valid}.")
+    if resume and overwrite:
+        raise ModelError("--resume continues a run and --overwrite replaces it. Give one of them.")
+
+
+class Loop:
+    """The iterations of a run, with their validations and saves."""
+
     def __init__(
-        self, network: Network, recipe: Recipe, data: TrainingData, run: Checkpoint, results: RunFiles, threads: int
+        self,
+        network: Network,
+        recipe: Recipe,
+        data: TrainingData,
+        run: Checkpoint,
+        results: RunFiles,
+        threads: int,
+        teacher: Teacher | None = None,
     ) -> None:
+        self._teacher = teacher
         self._network, self._recipe, self._data, self._run, self._threads = network, recipe, data, run, threads
         self._batches = Batches(network, recipe, data.examples, run.state.seed, data.pixel_range)
         self._saver, self._files = Saver(results, network, data, self._batches, recipe.images), results
@@ -146,11 +160,13 @@ class _Loop:
             self._device = engine.device
             if engine.device == "cpu":
                 check_memory(self._network, self._recipe, run)
-            trainer = Trainer(self._network, self._recipe, state, engine)
+            trainer = Trainer(self._network, self._recipe, state, engine, self._teacher)
             trainer.prepare(self._batches.size_at(state.iteration + 1))  # refuses what has no gradient
             self._announce()
             if not continued and self._data.validation and not state.fresh:
                 self._validate_start()
+            elif self._network.heads and self._data.validation:
+                self._complete_best()
             with self._saver.alone(), Interruptions() as stop, stop.held():
                 if not self._files.checkpoint.exists():  # an earlier run stays until this one has something to show
                     self._save()
@@ -170,7 +186,10 @@ class _Loop:
         run, recipe, state = self._run, self._recipe, self._run.state
         progress = Progress(run, recipe.burn_in, bool(self._network.heads))
         stopping = state.iteration == run.setup.iterations or self._out_of_patience()
-        with closing(self._batches.stream(state.iteration, self._threads)) as batches:
+        with (
+            closing(self._batches.stream(state.iteration, self._threads)) as batches,
+            progress_bar(run.setup.iterations - state.iteration, "iterations", "Training") as advance,
+        ):
             while not stopping:
                 started = time.perf_counter()
                 parts = trainer.step(islice(batches, recipe.subdivisions))
@@ -181,8 +200,10 @@ class _Loop:
                 if stopping or iteration % SAVE_PERIOD == 0:
                     self._consider(trainer)
                     self._save()
-                    progress.check_learning()
+                    if not self._teacher:  # a pruned model starts near its final loss
+                        progress.check_learning()
                 progress.update()
+                advance(1)
                 stopping = stopping or (iteration % SAVE_PERIOD == 0 and self._out_of_patience())
                 if not stopping and iteration % max(self._validation_period, _CHART_PERIOD) == 0:
                     self._saver.chart(run)
@@ -191,9 +212,15 @@ class _Loop:
         run = self._run
         self._unsaved_best = copy.deepcopy(run.state.weights)
         self._best_scores = self._scores(self._unsaved_best)
-        score = self._headline(self._best_scores)
-        run.start = Record(run.state.iteration, math.nan, 0, *self._network.size, 0, score)
-        logger.info(f"The starting weights have {score_name(bool(self._network.heads))} {score:.2%}.")
+        unscored = Record(run.state.iteration, math.nan, 0, *self._network.size, 0)
+        run.start = self._with_scores(unscored, self._best_scores)
+        logger.info(f"The starting weights have {scores_text(run.start, bool(self._network.heads))}.")
+
+    def _complete_best(self) -> None:
+        """A checkpoint before format 3 lacks the figure that later iterations have to beat."""
+        if (best := self._run.best) and best.map50_95 is None and self._files.weights.is_file():
+            self._best_scores = self._scores(read_weights(self._files.weights, self._network))
+            self._run.replace_best(self._with_scores(best, self._best_scores))
 
     def _consider(self, trainer: Trainer) -> None:
         """Validates if that is due. Until there is a score, the latest weights count as the best."""
@@ -204,7 +231,7 @@ class _Loop:
         images = max(_LEAST_SAMPLE, self._validation_period * self._recipe.images / _SAMPLE_SHARE)
         weights = trainer.with_fresh_statistics(self._batches.sample(images))
         if scores := self._scores(weights) if due else None:
-            run.history[-1] = run.history[-1]._replace(score=self._headline(scores))
+            run.history[-1] = self._with_scores(run.history[-1], scores)
         if run.best in (None, run.history[-1]):
             self._unsaved_best, self._best_scores = weights, scores
 
@@ -215,20 +242,21 @@ class _Loop:
         self._begun, self._unsaved_best = True, None
 
     def _scores(self, weights: Weights) -> Scores | Accuracy:
-        return self._data.scores(self._network, weights, ModelFiles(self._files.cfg), self._device, self._threads)
+        return self._data.scores(self._network, weights, self._device, self._threads)
 
-    def _headline(self, scores: Scores | Accuracy) -> float:
-        """Most nodes of a tree have no labels, and would drown the others."""
+    def _with_scores(self, record: Record, scores: Scores | Accuracy) -> Record:
         if isinstance(scores, Accuracy):
-            return scores.top1
-        return scores.map50_labelled if self._network.tree else scores.map50
+            return record._replace(score=scores.top1)
+        # Most nodes of a tree have no labels, and would drown the others.
+        map50 = scores.map50_labelled if self._network.tree else scores.map50
+        return record._replace(score=map50, map50_95=scores.map50_95 or 0.0)
 
     def _out_of_patience(self) -> bool:
         """Validations during the burn-in do not count."""
-        scored, patience = self._run.scored, self._run.setup.patience
+        scored, patience = self._run.ranked, self._run.setup.patience
         if not (patience and scored):
             return False
-        since = max(max(scored, key=lambda record: record.score or 0).iteration, self._recipe.burn_in)
+        since = max(max(scored, key=lambda record: record.quality).iteration, self._recipe.burn_in)
         if spent := sum(record.iteration > since for record in scored) >= patience:
             logger.info(f"Ending early, as --patience {patience} is spent. To go on, add --resume and raise it.")
         return spent

@@ -34,7 +34,7 @@ def new_run(
     valid: float,
 ) -> Checkpoint:
     start, fresh = starting_weights(network, weights, seed, data.names, names)
-    setup = Setup(_settings_checksum(network), data.checksum(), recipe.max_batches, ENGINES[0], valid)
+    setup = Setup(settings_checksum(network), data.checksum(), recipe.max_batches, ENGINES[0], valid)
     return Checkpoint(setup, State(start, seed, freeze, fresh))
 
 
@@ -56,7 +56,7 @@ def resume_from_weights(run: Checkpoint, weights: Path, recipe: Recipe, iteratio
 
 
 def resumed_run(path: Path, network: Network, **given: float | None) -> Checkpoint:
-    run = read_checkpoint(path, network, _settings_checksum(network))
+    run = read_checkpoint(path, network, settings_checksum(network))
     for name, kept in (("seed", run.state.seed), ("freeze", run.state.freeze), ("valid", run.setup.valid)):
         if given[name] not in (None, kept):
             raise ModelError(f"{path} was trained with --{name} {kept}. Leave out --{name} to resume it.")
@@ -85,6 +85,13 @@ def check_plan(network: Network, recipe: Recipe, run: Checkpoint, validated: boo
             f"{network.section.place('ema_alpha')}: as in Darknet, ema_alpha does nothing unless max_batches is over "
             "2,000."
         )
+    if network.heads and (angle := network.section.get("angle", float)):
+        warn(
+            f"{network.section.place('angle')}: as in Darknet, angle does nothing for a detector. To rotate its images "
+            f"and boxes, write max_rotation={min(abs(angle), 180):g}."
+        )
+    if not network.heads and network.section.get("gaussian_noise", float):
+        warn(f"{network.section.place('gaussian_noise')}: as in Darknet, gaussian_noise does nothing for a classifier.")
     if total < recipe.burn_in:
         warn(
             f"The run ends within burn_in={recipe.burn_in}, at a rate of only {recipe.rate(total):.2g}. "
@@ -117,7 +124,7 @@ def check_memory(network: Network, recipe: Recipe, run: Checkpoint) -> None:
         )
 
 
-def _settings_checksum(network: Network) -> str:
+def settings_checksum(network: Network) -> str:
     """Of the settings alone, so that comments and spacing may change."""
     sections = [network.section, *(placed.section for placed in network.layers)]
     settings = [sorted((key, "".join(lines[0].value.split())) for key, lines in s.entries.items()) for s in sections]

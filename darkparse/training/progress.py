@@ -17,7 +17,7 @@ from darkparse.errors import logger, warn
 from darkparse.sources.images import write_image
 from darkparse.sources.opencv import cv2
 from darkparse.training.batches import Batch
-from darkparse.training.checkpoint import Checkpoint
+from darkparse.training.checkpoint import Checkpoint, Record
 
 _SECONDS_BETWEEN_LINES = 10
 _LEAST_JUDGED = 100  # iterations after the burn-in, before a loss is called flat
@@ -29,8 +29,9 @@ _GAP = 4
 _SMOOTHED_OVER = 0.02  # of the run
 
 
-def score_name(detector: bool) -> str:
-    return "mAP@0.5" if detector else "top-1"
+def scores_text(record: Record, detector: bool) -> str:
+    strict = "" if record.map50_95 is None else f", mAP@0.5:0.95 {record.map50_95:.2%}"
+    return f"{'mAP@0.5' if detector else 'top-1'} {record.score:.2%}{strict}"
 
 
 class Progress:
@@ -49,7 +50,7 @@ class Progress:
         parts = np.mean(np.array([(r.box, r.objectness, r.classes) for r in history[self._reported :]], float), 0)
         detail = " (box {:.3f}, object {:.3f}, class {:.3f})".format(*parts) if self._detector else ""
         left = timedelta(seconds=round((now - self._start) / done * (total - record.iteration)))
-        score = "" if record.score is None else f"  {score_name(self._detector)} {record.score:.2%}"
+        score = "" if record.score is None else f"  {scores_text(record, self._detector)}"
         logger.info(
             f"{record.iteration:>{len(str(total))}}/{total}  loss {parts.sum():8.3f}{detail}  rate {record.rate:.2e}  "
             f"{record.width}x{record.height}  {left} left{score}"
@@ -96,7 +97,7 @@ def _labelled(batch: Batch, slot: int, names: Sequence[str]) -> NDArray[np.uint8
 def write_chart(path: Path, run: Checkpoint, detector: bool) -> None:
     from darkparse.evaluation.plots import panels
 
-    iteration, loss, rate, *_, box, objectness, classes = np.array(run.history, np.float64).T
+    iteration, loss, rate, *_, box, objectness, classes, _ = np.array(run.history, np.float64).T
     window = max(1, round(_SMOOTHED_OVER * len(iteration)))
     with panels(path, 2) as (losses, progress):
         losses.semilogy(iteration, loss.clip(1e-9), color="0.8", linewidth=0.6)
@@ -108,19 +109,20 @@ def write_chart(path: Path, run: Checkpoint, detector: bool) -> None:
         losses.yaxis.set_minor_formatter(lambda x, _: f"{x:g}" if f"{x:e}"[0] in "25" else "")
         losses.legend()
         progress.set(xlabel="Iteration", xlim=(0, run.setup.iterations), ylim=(0, 1), title="Validation and rate")
-        _draw_scores(progress, run, score_name(detector))
+        _draw_scores(progress, run, detector)
         right = progress.twinx()
         right.plot(iteration, rate, color="grey", linestyle="--", linewidth=1)
         right.set(ylabel="Learning rate (dashed)", ylim=(0, None))
         right.grid(False)
 
 
-def _draw_scores(axes: Any, run: Checkpoint, name: str) -> None:
+def _draw_scores(axes: Any, run: Checkpoint, detector: bool) -> None:
     if best := run.best:
-        axes.plot(*zip(*((record.iteration, record.score) for record in run.scored), strict=True), "o-", clip_on=False)
-        label = f"best: {best.score:.2%} at {best.iteration:,}"
-        axes.plot(best.iteration, best.score, "*", markersize=16, clip_on=False, label=label)
-        axes.set_ylabel(name)
+        iteration, score, strict = np.array([(r.iteration, r.score, r.map50_95) for r in run.scored], float).T
+        for name, values in ({"mAP@0.5": score, "mAP@0.5:0.95": strict} if detector else {"top-1": score}).items():
+            axes.plot(iteration, values, "o-", clip_on=False, label=name)
+        label = f"best: {best.quality:.2%} at {best.iteration:,}"
+        axes.plot(best.iteration, best.quality, "*", markersize=16, clip_on=False, label=label)
         axes.yaxis.set_major_formatter("{x:.0%}")
         axes.legend(loc="lower center")
 

@@ -1,8 +1,9 @@
 """One iteration: forward and backward over each mini-batch, then Darknet's momentum SGD."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,8 @@ from darkparse.training.batches import Batch
 from darkparse.training.engines import Engine
 from darkparse.training.graph import Slot, build_training_graph
 from darkparse.training.losses import losses_of
+from darkparse.training.losses.distillation import distillations_of
+from darkparse.training.losses.yolo import YoloLoss
 from darkparse.training.recipe import Recipe, frozen_layers
 
 ROLLING_MOMENTUM = 0.01
@@ -44,10 +47,21 @@ class State:
     average: dict[Slot, _Array] = field(default_factory=dict)
 
 
+class Teacher(NamedTuple):
+    """A network with the same heads to learn from, beside the labels or, unless the images are `labelled`, instead."""
+
+    outputs: Callable[[_Array], list[_Array]]
+    """From a mini-batch's images, the outputs that the losses take."""
+    labelled: bool
+
+
 class Trainer:
     """Changes `state` in place."""
 
-    def __init__(self, network: Network, recipe: Recipe, state: State, engine: Engine) -> None:
+    def __init__(
+        self, network: Network, recipe: Recipe, state: State, engine: Engine, teacher: Teacher | None = None
+    ) -> None:
+        self._teacher = teacher
         self._network, self._recipe, self._state, self._engine = network, recipe, state, engine
         self._rate_factors = [placed.section.get("learning_rate", float, 1.0) for placed in network.layers]
         self._loaded: tuple[tuple[int, int], int] | None = None
@@ -70,7 +84,8 @@ class Trainer:
     def step(self, batches: Iterable[Batch]) -> list[float]:
         """Learn from one iteration's mini-batches.
 
-        Returns Darknet's loss, the squared delta for an image and head, in three parts: box, objectness and class.
+        Returns the loss for an image and head, in three parts: box, objectness and class. Each is the squared delta,
+        as in Darknet, except for the boxes under an IoU loss.
         """
         state, recipe, loss = self._state, self._recipe, np.zeros(3)
         total: Arrays = {}
@@ -108,13 +123,27 @@ class Trainer:
         """The summed loss and minus each parameter's gradient, for the `number`th mini-batch of the run."""
         heads, statistics = self._forward(batch, number)
         seen = number * self._recipe.mini_batch
-        deltas = [loss(head, batch.truths, seen) for head, loss in zip(heads, self._losses.values(), strict=True)]
+        deltas = self._deltas(heads, batch, seen)
         for (at, name), statistic in statistics:
             share = max(ROLLING_MOMENTUM, 1 / number if at in self._state.fresh else 0)  # a new layer has no past
             rolling = self._state.weights.layers[at][name]
             rolling += np.float32(share) * (statistic - rolling)
         anchors = [head.boxes_per_cell for head, _ in self._network.heads] or [0]
-        return np.mean([*map(_loss_parts, deltas, anchors)], 0), self._engine.backward(deltas)
+        parts = [*map(_loss_parts, deltas, anchors)]
+        for own, loss in zip(parts, self._losses.values(), strict=True):
+            if isinstance(loss, YoloLoss) and loss.iou_loss is not None:
+                own[0] = loss.iou_loss
+        return np.mean(parts, 0), self._engine.backward(deltas)
+
+    def _deltas(self, heads: list[_Array], batch: Batch, seen: int) -> list[_Array]:
+        from_labels = (loss(head, batch.truths, seen) for head, loss in zip(heads, self._losses.values(), strict=True))
+        if not self._teacher:
+            return list(from_labels)
+        lessons = zip(distillations_of(self._network).values(), heads, self._teacher.outputs(batch.images), strict=True)
+        from_teacher = [delta(head, wanted) for delta, head, wanted in lessons]
+        if not self._teacher.labelled:
+            return from_teacher
+        return [np.add(taught, labelled) for taught, labelled in zip(from_teacher, from_labels, strict=True)]
 
     def _forward(self, batch: Batch, number: int) -> tuple[list[_Array], list[tuple[Slot, _Array]]]:
         """The heads, and each batch mean and unbiased variance."""

@@ -32,7 +32,7 @@ def test_version_1_opens(tmp_path):
 
 def test_a_newer_version_is_named(tmp_path):
     with pytest.raises(WeightsError, match="newer darkparse"):
-        read_checkpoint(write_version_1(tmp_path / "a.npz", format=3), NETWORK, "abc")
+        read_checkpoint(write_version_1(tmp_path / "a.npz", format=4), NETWORK, "abc")
 
 
 def test_damage_and_pickles_are_refused(tmp_path):

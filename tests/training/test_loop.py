@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import cv2
@@ -200,7 +201,7 @@ def test_frozen_layers_stay_and_stopbackward_lets_go(cfg, here, squares, no_char
 @pytest.mark.parametrize(
     ("old", "new", "words", "cause"),
     [
-        ("mosaic=1", "adam=1\nblur=1", (), "does not implement adam=1 (line 7), blur=1 (line 8)"),
+        ("mosaic=1", "adam=1\nclip=1", (), "does not implement adam=1 (line 7), clip=1 (line 8)"),
         ("max_batches=12\n", "", (), "no max_batches"),
         ("subdivisions=2", "subdivisions=16", (), "more than batch=8"),
         ("random=1", "jitter=0.7", (), "jitter=0.7: this must be from 0 to"),
@@ -311,3 +312,54 @@ def test_deep_images_train_as_their_8_bit_twins_do(cfg, here, no_chart):
     darkparse.train(cfg, "data", output="b", iterations=3, pixel_range=(0, 1020))
     deep = darkparse.train(cfg, "data", output="b", iterations=4, resume=True)
     assert deep.files.last.read_bytes() == shallow.files.last.read_bytes()
+
+
+def scripted_scores(monkeypatch, pairs):
+    """Each validation gives the next mAP@0.5 and mAP@0.5:0.95."""
+    real, pairs = loop.Loop._scores, iter(pairs)
+    monkeypatch.setattr(loop, "SAVE_PERIOD", 20)
+    monkeypatch.setattr(
+        loop.Loop,
+        "_scores",
+        lambda *given: replace(real(*given), **dict(zip(("map50", "map50_95"), next(pairs), strict=True))),
+    )
+
+
+def test_the_best_has_the_better_boxes_when_map50_saturates(here, squares, no_chart, monkeypatch):
+    (here / "toy.cfg").write_text(net(64, 64, 4, max_batches=60) + conv(4, stride=16) + HEAD + REGION)
+    scripted_scores(monkeypatch, [(0.99, 0.471), (0.98, 0.621), (0.99, 0.6)])
+    trained = darkparse.train("toy.cfg", squares)
+    assert (trained.best.iteration, trained.best.score, trained.best.map50_95) == (40, 0.98, 0.621)
+    assert read_header(trained.files.weights)[0].seen == 40 * 4
+    log = np.genfromtxt(trained.files.log, delimiter=",", names=True)
+    assert log["map50_95"][19::20].tolist() == [0.471, 0.621, 0.6]
+
+
+@pytest.mark.parametrize(("later", "best"), [(0.3, 2), (0.5, 4)])
+def test_the_best_of_an_earlier_release_is_scored_again(here, squares, no_chart, monkeypatch, later, best):
+    (here / "old.cfg").write_text(text := net(64, 64, 4, max_batches=4) + conv(4, stride=16) + HEAD + REGION)
+    write_weights(here / "out/old.weights", *seeded(text))
+    shutil.copy(Path(__file__).with_name("format-2.checkpoint.npz"), here / "out/old.checkpoint.npz")
+    shutil.copy("old.cfg", "out")
+    scripted_scores(monkeypatch, [(0.7, 0.4), (0.8, later)])
+    assert darkparse.train("old.cfg", squares, output="out", resume=True, iterations=4).best.iteration == best
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:.*in no head's mask")
+def test_the_box_loss_falls_under_ciou(here, squares, no_chart):
+    recipe = RECIPE | {"max_batches": 250, "burn_in": 20}
+    head = YOLO.format("1,2") + "iou_loss=ciou\niou_normalizer=0.07\n"
+    (here / "toy.cfg").write_text(net(64, 64, 8, **recipe) + BODY + HEAD + head)
+    box = [record.box for record in darkparse.train("toy.cfg", squares).history]
+    assert np.mean(box[-30:]) < 0.6 * np.mean(box[:30])
+
+
+def test_angle_in_a_detector_names_the_key_that_rotates(here, squares, no_chart):
+    def last(name, **keys):
+        (here / name).write_text(net(64, 64, 4, max_batches=2, **keys) + conv(4, stride=16) + HEAD + REGION)
+        return darkparse.train(name, squares).files.last.read_bytes()
+
+    with pytest.warns(DarkparseWarning, match=r"a.cfg:7: .*write max_rotation=180"):
+        with_angle = last("a.cfg", angle=180)
+    assert with_angle == last("b.cfg") != last("c.cfg", max_rotation=180)

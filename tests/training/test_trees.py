@@ -12,7 +12,7 @@ from darkparse.training.data import read_training_data
 from darkparse.training.losses import losses_of
 from darkparse.training.losses.matching import Truths
 from darkparse.training.recipe import read_recipe
-from tests.training.small import POOL, conv, net, write_squares
+from tests.training.small import POOL, REGION, conv, net, write_squares
 from tools.benchmark_training import torch_command
 
 TREE = "square -1\nother -1\nred 0\ngreen 0\nblue 0\ndark 2\nlight 2\n"
@@ -104,3 +104,26 @@ def test_a_map_gives_boxes_their_nodes(here, colours):
     network = read_network(darkparse.new_cfg("model/base.cfg", colours, "elsewhere/mine.cfg"))
     first, second, *_ = read_training_data(read_dataset(colours), network).examples
     assert (first.class_id.tolist(), second.class_id.tolist()) == ([1], [5, 4])
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("joint.yaml", "train: boxes/train\nval: boxes/valid\nnames: [red, green]\nclass_folders: [classes]\n"),
+        ("joint.data", "train=boxes/train\nvalid=boxes/valid\nnames=boxes/classes.names\nclass_folders=classes\n"),
+    ],
+    ids=["yaml", "data"],
+)
+def test_class_folders_are_trained_on_beside_boxes(cli, here, no_chart, name, text):
+    write_squares(here / "boxes")
+    for folder in ("blue", "light"):
+        (here / "classes" / folder).mkdir(parents=True)
+        (here / "classes" / folder / "0.png").write_bytes((here / "boxes/train/0.png").read_bytes())
+    (here / name).write_text(text)
+    (here / "colours.tree").write_text(TREE)
+    (here / "joint.cfg").write_text(net(64, 64, 4, max_batches=2) + BODY + HEAD)
+    examples = read_training_data(read_dataset(name), read_network("joint.cfg")).examples
+    assert [example.class_id.tolist() for example in examples if example.is_boxless] == [[4], [6]]
+    assert "on 26 images, validating on 8" in cli("train", "joint.cfg", name).stderr
+    (here / "flat.cfg").write_text(net(64, 64, 4) + BODY + conv(14, 1, "linear", 0) + REGION)
+    assert f"{name}:4: class_folders needs a detector with a class tree" in cli("train", "flat.cfg", name).stderr
