@@ -94,7 +94,8 @@ def from_data(path: Path) -> Layout:
     if "difficult" in data.entries:
         place = Place(path, data.entries["difficult"][0].line)
         unread = FaultError(place, "difficult= is not read", "Remove it, and use VOC's XML, which marks them.")
-    folders = [Part(entry.value, Place(path, entry.line), roots) for entry in data.entries.get("class_folders", ())]
+    lines = data.entries.get("class_folders", ())[:1]
+    folders = [Part(data.get("class_folders", str), Place(path, entry.line), roots) for entry in lines]
     return Layout(path, splits, classes, unread_setting=unread, class_folders=folders)
 
 

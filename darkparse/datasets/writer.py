@@ -8,7 +8,7 @@ from pathlib import Path
 from darkparse.darknet.names import are_numbered, format_names, numbered
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, Split, read_dataset
-from darkparse.errors import OutputError, logger
+from darkparse.errors import OutputError, logger, warn
 from darkparse.files.paths import StrPath, user_path
 from darkparse.progress import progress_bar
 from darkparse.sources.images import read_image, write_image
@@ -47,6 +47,8 @@ def write_darknet(dataset: StrPath | Dataset, folder: StrPath) -> Path:
         shutil.rmtree(temporary, ignore_errors=True)
     if ignored := sum(int(labels.ignored.sum()) for labels in splits.values() if isinstance(labels, Labels)):
         logger.info(f"Left out {ignored:,} difficult or crowd boxes, which Darknet's format cannot mark.")
+    if source.layout.class_folders:
+        warn("The images of class_folders are left out. Add that key to the new .data file.")
     logger.info(f"Wrote {user_path(folder) / 'obj.data'}.")
     return target / "obj.data"
 

@@ -110,7 +110,10 @@ def test_a_map_gives_boxes_their_nodes(here, colours):
     ("name", "text"),
     [
         ("joint.yaml", "train: boxes/train\nval: boxes/valid\nnames: [red, green]\nclass_folders: [classes]\n"),
-        ("joint.data", "train=boxes/train\nvalid=boxes/valid\nnames=boxes/classes.names\nclass_folders=classes\n"),
+        (
+            "joint.data",
+            "train=boxes/train\nvalid=boxes/valid\nnames=boxes/classes.names\nclass_folders = 'classes' # no boxes\n",
+        ),
     ],
     ids=["yaml", "data"],
 )
