@@ -52,8 +52,9 @@ PARAMETERS = {
     "Detections.draw": "image * labels line_width blur pixel_range",
     "Detections.save": "path image * labels line_width blur pixel_range overwrite",
     "Frame.draw": "* labels line_width blur",
-    "Job": "sources * conf iou hier classes tile overlap top every track lines results format coco_ids error_lines "
-    "output crops show labels line_width blur resume overwrite ray ray_device ray_threads",
+    "Job": "sources * conf iou hier classes tile overlap top every skip_still track lines zones roi events results "
+    "format coco_ids error_lines output crops best_crop show preview "
+    "labels line_width blur resume overwrite ray ray_device ray_threads",
     "Job.run": "model * on_frame on_error progress settle interruptions",
     "convert": "cfg weights output * names data size resize layout dynamic conf iou nms hier consumer precision "
     "calibrate pixel_range compile target threads overwrite show",

@@ -34,4 +34,4 @@ def command(form: str | None, **options: Any) -> None:
     job.listing  # noqa: B018  (a wrong path is reported before a model is fetched)
     model = load_announced(**loading)
     model.check_ranking(job.top)
-    run_and_report(job, model)
+    click.get_current_context().exit(int(bool(run_and_report(job, model).unreadable)))

@@ -42,6 +42,7 @@ _CLASSIFY = _DEVICE | {"-t": "--top {}", "-top": "--top {}"}
 _DEMO = _DETECT | {
     "-c": "",
     "-out_filename": "-o {}",
+    "-mjpeg_port": "--preview {}",
     "-json_file_output": "--format darknet --results {}",
     "-dontdraw_bbox": "--line-width 0 --no-labels",
 }

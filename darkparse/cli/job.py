@@ -27,8 +27,7 @@ job_options = together(
 )
 
 
-def run_and_report(job: Job, model: Model) -> None:
-    """Ends the command with status 1 if anything could not be read."""
+def run_and_report(job: Job, model: Model) -> Summary:
     inputs, failures = job.listing
     is_single = len(inputs) + len(failures) == 1
 
@@ -45,7 +44,7 @@ def run_and_report(job: Job, model: Model) -> None:
     _say_summary(
         job, summary, None if is_single and summary.pictures + summary.frames + summary.unreadable == 1 else ""
     )
-    click.get_current_context().exit(int(bool(summary.unreadable)))
+    return summary
 
 
 def _say_summary(job: Job, summary: Summary, opening: str | None) -> None:
@@ -57,6 +56,8 @@ def _say_summary(job: Job, summary: Summary, opening: str | None) -> None:
     if opening is not None:
         failed = f" {summary.unreadable:,} could not be read." if summary.unreadable else ""
         say(f"{opening}{' and '.join(amounts) or '0 images'} in {summary.seconds:.1f} s.{failed}")
+    if job.skip_still and summary.frames:
+        say(f"The network ran on {summary.frames - summary.still:,} of {counted(summary.frames, 'frame')}.")
     if job.track:
         _say_counts(summary.counts)
 

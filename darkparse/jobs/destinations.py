@@ -8,18 +8,20 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from darkparse.detection.criteria import Criteria
-from darkparse.errors import SourceError, logger
+from darkparse.errors import OutputError, SourceError, logger
 from darkparse.files.guard import OutputGuard
 from darkparse.files.paths import StrPath, expanded, user_path
+from darkparse.files.reading import read_start
 from darkparse.files.record import is_ours
 from darkparse.files.writing import create_like, locked, replace_file, temporary_path
+from darkparse.jobs.events import EventLog, has_content, holds_events
 from darkparse.jobs.job_record import JobRecord, Journal, ResultLine, result_lines, settings_of
 from darkparse.jobs.options import JobOptions
 from darkparse.jobs.protocol import JobModel
-from darkparse.jobs.resume import EarlierResults
+from darkparse.jobs.resume import EarlierResults, Remaining
 from darkparse.jobs.task import Task
 from darkparse.outputs import coco, formats
 from darkparse.outputs.format_choice import FOLDER_FORMATS
@@ -27,6 +29,7 @@ from darkparse.outputs.frame import Frame
 from darkparse.outputs.images import Annotated, Crops, EarlierCrops, Style
 from darkparse.outputs.places import OutputNames, outside_of, refuse_sharing
 from darkparse.outputs.results import ResultsFile, ResultsWriter, is_device
+from darkparse.sources.addresses import without_digest
 from darkparse.sources.listing import Input
 
 if TYPE_CHECKING:
@@ -54,9 +57,12 @@ class Destinations:
         self._job, self._stack, names = job, stack, OutputNames.of(inputs)
         annotated = Annotated.at(expanded(job.output), inputs, names) if job.output else None
         crops = Crops(user_path(job.crops), names) if job.crops else None
-        style = Style(job.labels, job.line_width, job.blur, job.counted_lines)
-        self.task = Task(criteria, job.top, job.every, job.track, annotated, style, crops)
+        style = Style(job.labels, job.line_width, job.blur)
+        images = annotated, style, crops
+        self.task = Task(criteria, job.top, job.every, job.track, *images, job.layout, job.best_crop, job.skip_still)
         self.left = list(inputs)
+        self.events: EventLog | None = None
+        self._live = {origin.kind in ("camera", "stream") for origin in inputs}
         self.saved = [path for path in (annotated and annotated.target, crops and crops.folder) if path]
         self._labels: LabelWriter | None = None
         self._results: ResultsWriter | None = None
@@ -72,21 +78,26 @@ class Destinations:
             self._labels = label_writer(job.format, folder, names, model.names, self._guard)
             self.left = self._labels.without_own_frames(inputs)
             planned = self._labels.planned(self.left)
+        events_path = user_path(job.events) if job.events and job.events != "-" else None
+        if events_path:
+            planned = chain(planned, [(events_path, "the events")])
         refuse_sharing(chain(planned, annotated.planned(self.left) if annotated else ()))
         if self._labels:
             self._labels.check(self.left)
         elif job.format:
             form = self._format(model.names, is_one_image)
             self._results = self._open(form, job.results_path, model) if job.results_path else ResultsWriter(form)
+        if job.events and job.events_format:
+            self.events = self._open_events(job.events_format, events_path, model, inputs)
         if annotated:
             annotated.check(self.left, self._guard)
         self._earlier_crops = EarlierCrops(crops, self.left, model.names, self._guard) if crops else None
 
     def begin(self) -> None:
         self._is_begun = True
-        if self._results:
-            self._stack.callback(self._results.close)
-            self._results.begin()
+        for writer in filter(None, (self._results, self.events)):
+            self._stack.callback(writer.close)
+            writer.begin()
         if labels := self._labels:
             self._stack.callback(lambda: labels.close(self._is_whole))
 
@@ -127,18 +138,36 @@ class Destinations:
             case "table":
                 return formats.table_format(named=not is_one_image)
             case "csv":
-                return formats.csv_format(self._job.track)
+                return formats.csv_format(self._job.track, True in self._live and not self._lacks_timestamps())
             case "darknet":
                 return formats.darknet_format()
             case "coco":
                 return coco.coco_format(self.left, classes, self._job.coco_ids)
         return formats.jsonl_format()
 
+    def _lacks_timestamps(self) -> bool:
+        """A csv log that 0.2 began keeps its columns."""
+        path, header = self._job.results_path, formats.csv_format(self._job.track).head.strip().encode()
+        if self._job.overwrite or not path or is_device(path) or not path.is_file():
+            return False
+        if lacks := read_start(path, 2 * len(header)).splitlines()[:1] == [header]:
+            logger.info("%s has no column for timestamps. Move it away, and the new log will have one.", path)
+        return lacks
+
+    def _new_record(self, path: Path, model: JobModel, counts: bool, **more: Any) -> JobRecord:
+        """For the file at `path`. Lines and zones belong to it if it holds `counts` that could not be made again."""
+        job, given = self._job, self._job.layout.settings
+        self._guard.refuse_input(record_path := JobRecord.path_for(path))
+        if record_path.exists() and not JobRecord.is_one(record_path):
+            self._guard.check(record_path)
+        places = {name: given[name] if counts or name == "roi" else None for name in given}
+        options = {"every": job.every, "track": job.track, "skip_still": job.skip_still or None, **places, **more}
+        return JobRecord(model.files.model.name, settings_of(model, self.task.criteria, job.top, **options))
+
     def _open(self, form: formats.Format, path: Path, model: JobModel) -> ResultsWriter:
-        job, guard = self._job, self._guard
+        job, guard, live = self._job, self._guard, self._live
         if is_device(path):
             return ResultsWriter(form, self._stack.enter_context(ResultsFile(path)))
-        live = {origin.kind in ("camera", "stream") for origin in self.left}
         is_log = job.format == "jsonl" or (job.format == "csv" and live == {True})
         goes_on = job.resume or (is_log and live == {True} and not job.overwrite)
         if goes_on:
@@ -146,13 +175,7 @@ class Destinations:
         else:
             remedy = "Continue its job with --resume, choose" if job.format == "jsonl" else "Choose"
             guard.check(path, None, f"{remedy} another path")
-        record = None
-        if is_log:
-            guard.refuse_input(record_path := JobRecord.path_for(path))
-            if record_path.exists() and not JobRecord.is_one(record_path):
-                guard.check(record_path)
-            settings = settings_of(model, self.task.criteria, job.top, every=job.every, track=job.track, blur=job.blur)
-            record = JobRecord(model.files.model.name, settings)
+        record = self._new_record(path, model, counts=True in live, blur=job.blur) if is_log else None
         self._stack.enter_context(locked(path))
         has_end = live == {False}  # what a stream or a worker writes is never whole, and is read meanwhile
         if not (goes_on and path.exists()):
@@ -167,10 +190,43 @@ class Destinations:
         remaining = EarlierResults(path, str(job.format), self.task, model).resume(record, self.left, job.resume)
         self.left, self.task = remaining.inputs, replace(self.task, last_ids=remaining.last_ids)
         self._resumed = path if record.entries else None
-        return Journal(form, results, record, remaining.redone)
+        return Journal(form, results, record, remaining.redone, remaining.last_ids)
+
+    def _open_events(self, form: str, path: Path | None, model: JobModel, inputs: Sequence[Input]) -> EventLog:
+        """The log of a live source goes on. A resumed job on files writes its events anew, from its results."""
+        if not path or is_device(path):
+            return EventLog(form, self._stack.enter_context(ResultsFile(path)) if path else None)
+        job = self._job
+        self._guard.check_place(path)
+        goes_on = job.resume or (self._live == {True} and not job.overwrite)
+        earlier = JobRecord.read(JobRecord.path_for(path)) if goes_on else None
+        logged = earlier.entries[-1:] if earlier else []
+        results = {} if logged else {"results": job.results_path and job.results_path.name}
+        record = self._new_record(path, model, counts=True, **results)
+        difference = earlier and record.difference(earlier)
+        if logged and [without_digest(origin.name) for origin in inputs] != [without_digest(logged[0].source)]:
+            difference = f"another source, {logged[0].source}"
+        self._stack.enter_context(locked(path))
+        is_used, appends = has_content(path, form), bool(logged) or (goes_on and self._live == {True} and not earlier)
+        if is_used and difference and (appends or not job.overwrite):
+            raise OutputError(
+                f"{path} holds the events of another job, made with {difference}. "
+                "Choose another file, or start afresh with --overwrite alone."
+            )
+        if is_used and not (holds_events(path, form) and (appends or (earlier and self._resumed))):
+            self._guard.check(path)
+            appends = False
+        if logged and not difference:
+            record.entries, remaining = logged, Remaining()
+            remaining.continue_live(self.left[0], logged, self.task)
+            self.left, self.task = remaining.inputs, replace(self.task, last_ids=remaining.last_ids)
+        _discard_replacement(path)
+        if self._live == {False} and not goes_on and _is_replaced(path, None, goes_on):
+            path = self._stack.enter_context(self._replacing(path, goes_on, are_events=True))
+        return EventLog(form, self._stack.enter_context(ResultsFile(path)), record, appends)
 
     @contextmanager
-    def _replacing(self, path: Path, goes_on: bool) -> Iterator[Path]:
+    def _replacing(self, path: Path, goes_on: bool, are_events: bool = False) -> Iterator[Path]:
         """Earlier results stay while the new ones grow in a temporary file, where `--resume` finds them."""
         target = Path(os.path.realpath(path))
         temporary = temporary_path(target)
@@ -182,17 +238,19 @@ class Destinations:
             yield temporary
             is_whole = self._is_whole
         finally:
-            has_content, has_record = bool(temporary.stat().st_size), temporary_record.exists()
-            if has_content and is_whole:
+            has_record = temporary_record.exists()
+            is_written = has_record if are_events else bool(temporary.stat().st_size)  # there may be no event
+            if is_written and is_whole:
                 replace_file(target, temporary, durable=True)
                 if has_record:
                     shutil.move(temporary_record, record)
             else:
-                if not (can_resume := has_content and has_record):
+                if not (can_resume := is_written and has_record and not are_events):
                     _discard_replacement(path)
                 if self._is_begun:
                     advice = " Give --resume in place of --overwrite to finish them." * can_resume
-                    logger.info("%s stays as it was, because the new results were not finished.%s", path, advice)
+                    what = "events" if are_events else "results"
+                    logger.info("%s stays as it was, because the new %s were not finished.%s", path, what, advice)
 
 
 def _is_replaced(results: Path, job: JobRecord | None, goes_on: bool) -> bool:

@@ -9,6 +9,7 @@ from contextlib import ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from darkparse.detection.criteria import Criteria
 from darkparse.errors import ModelError, SourceError, UsageError, logger, warn
@@ -27,8 +28,15 @@ from darkparse.progress import progress_bar
 from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.frames import count_frames
 from darkparse.sources.listing import Input, arriving_inputs, inputs_of
+from darkparse.sources.live import connect
+from darkparse.sources.suffixes import suffix_of
 from darkparse.tracking.counting import Tally
 from darkparse.tracking.tracker import sequence_of
+
+if TYPE_CHECKING:
+    from darkparse.outputs.preview import Preview
+
+_RECORDING_SUFFIXES = (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi")
 
 
 @dataclass
@@ -41,6 +49,7 @@ class Summary:
     seconds: float = 0
     saved: list[Path] = field(default_factory=list)
     counts: Tally = field(default_factory=Tally)
+    still: int = 0  # of the frames, on which the network was not run
 
 
 class Job(JobOptions):
@@ -101,7 +110,9 @@ class Job(JobOptions):
         inputs, failures = self.listing
         with ExitStack() as stack:
             stack.callback(delattr, self, "listing")  # another run looks at the sources anew
+            _refuse_two_live_sources(inputs)
             window = stack.enter_context(closing(Window())) if self.show else None
+            preview = self._open_preview(stack)
             outputs = Destinations(self, inputs, model, self._criteria(model), self.is_one_image, stack)
             self._check_frames(outputs.left)
             total = None if self.is_worker else count_frames(outputs.left, self.every)
@@ -109,6 +120,7 @@ class Job(JobOptions):
             outputs.begin()
 
             self.summary = summary = Summary(unreadable=len(failures), counts=self._tally(outputs))
+            stack.callback(_finish_counting, summary.counts, outputs)
             for failure in failures:
                 on_error(failure)
             began = time.monotonic()
@@ -123,17 +135,27 @@ class Job(JobOptions):
                         on_error(result)
                     else:
                         outputs.write(result)
-                        self._count(result, summary)
+                        self._count(result, summary, outputs)
                 if advance:
                     advance(1)
                 if isinstance(result, Frame):
+                    if preview:
+                        preview.show(result, outputs.task.draw, _present_counts(summary.counts) if self.track else {})
                     if on_frame:
                         on_frame(result)
-                    if window and not window.show(result, outputs.task.style.draw(result)):
+                    if window and not window.show(result, outputs.task.draw(result)):
                         return summary
             outputs.end()
         summary.saved = outputs.saved
         return summary
+
+    def _open_preview(self, stack: ExitStack) -> "Preview | None":
+        """One that is open already stays so after the job."""
+        if not isinstance(self.preview, int | str):
+            return self.preview
+        from darkparse.outputs.preview import Preview
+
+        return stack.enter_context(Preview(self.preview))
 
     def _criteria(self, model: JobModel) -> Criteria | None:
         if model.network.heads:
@@ -143,7 +165,8 @@ class Job(JobOptions):
                 *options, classes=self.classes, hier=self.hier, clip=clip, tile=self.tile, overlap=self.overlap
             )
         model.check_ranking(self.top)
-        if self.track or self.output or self.crops or self.format not in (None, *CLASSIFICATION_FORMATS):
+        needs_boxes = self.track or self.output or self.crops or self.layout.settings["roi"]
+        if needs_boxes or self.format not in (None, *CLASSIFICATION_FORMATS):
             raise ModelError("A classifier finds no boxes. Its results are a table or jsonl, and it saves no images.")
         return None
 
@@ -154,6 +177,8 @@ class Job(JobOptions):
                 raise UsageError("Tracks across images cannot be resumed or shared out. Make a video of them first.")
             logger.info("The images of a folder are tracked as the frames of one video, at 30 a second.")
         saves_frames = self.format in FOLDER_FORMATS and any(origin.kind != "image" for origin in inputs)
+        if self.events and self.resume and len({origin.kind in ("camera", "stream") for origin in self.listing[0]}) > 1:
+            raise UsageError("The events of files and of a stream cannot be resumed together. Run them apart.")
         if self.ray and saves_frames:
             raise UsageError(f"--format {self.format} saves a video's frames on this machine. Leave out --ray.")
         if self.blur and (saves_frames or self.crops):
@@ -174,19 +199,61 @@ class Job(JobOptions):
         return task.run(model, arriving_inputs() if self.is_worker else [inputs])
 
     def _tally(self, outputs: Destinations) -> Tally:
-        tally = Tally(self.counted_lines)
+        """With the counts of the earlier results. Their events are written again, but for those of a live source."""
+        tally, last_time = Tally(self.layout.lines, self.layout.zones), 0.0
+        is_live = bool(outputs.task.last_ids)
+        events = None if is_live else outputs.events
         for line in outputs.earlier() if self.track else ():
             source = without_secrets(line.source) if is_address(line.source) else line.source  # 0.1.0 masked less
-            tally.add(sequence_of(source, line.frame), line.frame, line.found)
+            if is_live and (line.time or 0) < last_time:  # the job was restarted here
+                tally.finish()
+            settled = tally.add(sequence_of(source, line.frame), line.frame, line.found, line.time, line.size)
+            last_time = line.time or 0
+            if events:
+                events.add(settled)
+        if (settled := tally.finish()) and events:
+            events.add(settled)
         return tally
 
-    def _count(self, frame: Frame, summary: Summary) -> None:
+    def _count(self, frame: Frame, summary: Summary, outputs: Destinations) -> None:
+        size = frame.width, frame.height
         if not summary.pictures + summary.frames:
-            for x1, y1, x2, y2 in self.counted_lines:
-                if min(x1, x2) >= frame.width or min(y1, y2) >= frame.height or min(max(x1, x2), max(y1, y2)) <= 0:
-                    size = f"{frame.width}x{frame.height}"
-                    warn(f"Nothing can cross the line {x1:g},{y1:g},{x2:g},{y2:g}, as the image is {size}.")
+            for place in self.layout.outside(size):
+                warn(f"Nothing can {place}, as the image is {frame.width}x{frame.height}.")
         summary.pictures += frame.index is None
         summary.frames += frame.index is not None
-        if self.track:
-            summary.counts.add(sequence_of(frame.source, frame.index), frame.index, box_records(frame.detections))
+        summary.still += frame.is_still
+        if self.track:  # with the values that the results hold, so that they give the same events again
+            time = None if frame.time is None else round(frame.time, 3)
+            sequence = sequence_of(frame.source, frame.index)
+            settled = summary.counts.add(sequence, frame.index, box_records(frame.detections), time, size)
+            if outputs.events:
+                outputs.events.add(settled, frame)
+
+
+def _finish_counting(tally: Tally, outputs: Destinations) -> None:
+    if (settled := tally.finish()) and outputs.events:
+        outputs.events.add(settled)
+
+
+def _present_counts(tally: Tally) -> dict[str, Any]:
+    """A copy, for the preview's threads."""
+    counter, columns = tally.counter, tally.columns
+    rows = [[name, *(numbers[column] for column in columns)] for name, numbers in counter.counts.items()]
+    return {"columns": columns, "rows": rows, "occupancy": list(counter.occupancy.items())}
+
+
+def _refuse_two_live_sources(inputs: Sequence[Input]) -> None:
+    """Only a connection tells whether HTTP serves a recording, so that is tried for the first in doubt."""
+    streams = [origin for origin in inputs if origin.kind in ("camera", "stream")]
+    others = streams[:-1]
+    live = next((origin for origin in others if not origin.location.lower().startswith(("http", "file"))), None)
+    doubtful = (one for one in others if suffix_of(one.location.partition("?")[0]) not in _RECORDING_SUFFIXES)
+    if not live and (origin := next(doubtful, None)):
+        with suppress(SourceError), closing(connect(origin)) as capture:  # a failure is reported in its turn
+            live = None if capture.is_recording else origin
+    if live:
+        raise UsageError(
+            f"{live.name} never ends, so {streams[-1].name} would not be read. Run a command for each camera, "
+            "or a Job for each in threads that share one model."
+        )

@@ -9,7 +9,7 @@ import errno
 import json
 import os
 import zlib
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Mapping, Sequence, Set
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache, partial
@@ -90,6 +90,8 @@ class ResultLine(NamedTuple):
     source: str = ""
     frame: int | None = None
     found: Sequence[dict[str, Any]] = ()
+    time: float | None = None
+    size: tuple[int, int] | None = None
 
 
 def settings_of(model: JobModel, criteria: Criteria | None, top: int, **options: object) -> dict[str, Any]:
@@ -103,7 +105,7 @@ def settings_of(model: JobModel, criteria: Criteria | None, top: int, **options:
         "--resize": model.resize,
         "--pixel-range": model.pixel_range,
         "--precision": None if model.precision == model.body.precision else model.precision,
-        **{f"--{name}": value for name, value in options.items()},
+        **{f"--{name.replace('_', '-')}": value for name, value in options.items()},
     }
     if criteria:
         settings |= {"--conf or --classes": _checksum(criteria.thresholds), "--iou": criteria.iou}
@@ -161,23 +163,66 @@ class JobRecord:
 
     def difference(self, earlier: "JobRecord") -> str | None:
         """How an earlier job differed from this one, in words."""
-        name = next((name for name, value in self.settings.items() if earlier.settings.get(name) != value), None)
+        before = {"--line": self.settings.get("--line")} | earlier.settings  # 0.2.0 had lines, and did not record them
+        name = next((name for name, value in self.settings.items() if before.get(name) != value), None)
         if name == "model":
             return "other weights, or another cfg" if earlier.model == self.model else f"the model {earlier.model}"
         return name and ("other class names" if name == "class names" else f"another setting of {name}")
 
 
+class RecordFile:
+    """The record beside a file that is being written. The last entry is rewritten in place as its source goes on."""
+
+    def __init__(self, results: Path) -> None:
+        self._path, self._entry_size = JobRecord.path_for(results), 0
+        self._file: IO[bytes] | None = None
+
+    def open(self, record: JobRecord) -> None:
+        self.close()
+        self._entry_size = 0
+        if not os.access(self._path.parent, os.W_OK):
+            warn(f"{self._path} cannot be written, so --resume will have less to check the job by.")
+            return
+        record.write(self._path)
+        self._file = self._path.open("r+b", buffering=0)
+
+    def begin_entry(self) -> None:
+        self._entry_size = 0
+
+    def note(self, entry: Entry) -> None:
+        line = json.dumps(entry).encode().ljust(self._entry_size - 1) + b"\n"
+        try:
+            if self._file:
+                self._file.seek(-self._entry_size, os.SEEK_END)
+                if self._file.write(line) != len(line):
+                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+                self._entry_size = len(line)
+        except OSError as cause:
+            raise OutputError(f"Cannot write {self._path}: {cause.strerror}.") from None
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None
+
+
 class Journal(ResultsWriter):
     """Writes results with their record, after the entries that the record has already."""
 
-    def __init__(self, form: Format, results: ResultsFile, record: JobRecord, redone: Set[str] = frozenset()) -> None:
+    def __init__(
+        self,
+        form: Format,
+        results: ResultsFile,
+        record: JobRecord,
+        redone: Set[str] = frozenset(),
+        last_ids: Mapping[str, int] | None = None,
+    ) -> None:
         """The results of the `redone` sources are removed. Nothing is changed before `begin`."""
         super().__init__(form, results)
         self._log, self._record, self._redone = results, record, redone
-        self._path = JobRecord.path_for(results.path)
-        self._record_file: IO[bytes] | None = None
+        self._record_file, self._last_ids = RecordFile(results.path), dict(last_ids or {})
         self._origin: Input | None = None
-        self._entry, self._entry_size = Entry(), 0
+        self._entry = Entry()
 
     def begin(self) -> None:
         """A job that starts afresh waits for its first result, so that it leaves nothing if it has none."""
@@ -190,22 +235,25 @@ class Journal(ResultsWriter):
         self._open_record()
 
     def write(self, frame: Frame) -> None:
+        self.follow_rotation(frame)
         if not self._is_begun:
             header = self.write_text("")
             self._record.entries = [Entry().followed_by(header)] if header else []
             self._open_record()
         if frame.origin is not self._origin:
-            self._origin, self._entry_size = frame.origin, 0
-            self._entry = Entry(frame.source, self._entry.end, stamp=Stamp.of(frame.origin), is_live=frame.live)
+            self._origin, stamp, last_id = frame.origin, Stamp.of(frame.origin), self._last_ids.get(frame.source, 0)
+            self._entry = Entry(frame.source, self._entry.end, stamp=stamp, last_id=last_id, is_live=frame.live)
+            self._record_file.begin_entry()
         track_ids = () if frame.detections.track_id is None else frame.detections.track_id.tolist()
         self._note(self._entry.followed_by(self.write_text(self._format.text(frame)), frame.index, track_ids))
+        if frame.live:  # the ids go on after a rotation
+            self._last_ids[frame.source] = self._entry.last_id
 
     def finish_video(self) -> None:
         self._note(self._entry._replace(is_finished=True))
 
     def close(self) -> None:
-        if self._record_file:
-            self._record_file.close()
+        self._record_file.close()
 
     def _remove_redone(self) -> None:
         kept, spans, start, removed = [], [], 0, 0
@@ -223,25 +271,12 @@ class Journal(ResultsWriter):
             self._log.replace_with(_blocks_of(self._log.path, spans))
 
     def _open_record(self) -> None:
-        self.close()
-        self._entry = self._record.entries[-1] if self._record.entries else Entry()
-        if not os.access(self._path.parent, os.W_OK):
-            warn(f"{self._path} cannot be written, so --resume will have less to check the job by.")
-            return
-        self._record.write(self._path)
-        self._record_file = self._path.open("r+b", buffering=0)
+        self._origin, self._entry = None, self._record.entries[-1] if self._record.entries else Entry()
+        self._record_file.open(self._record)
 
     def _note(self, entry: Entry) -> None:
-        """A video's entry is rewritten in place, so that a camera's record does not grow."""
-        self._entry, line = entry, json.dumps(entry).encode().ljust(self._entry_size - 1) + b"\n"
-        try:
-            if self._record_file:
-                self._record_file.seek(-self._entry_size, os.SEEK_END)
-                if self._record_file.write(line) != len(line):
-                    raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-                self._entry_size = len(line)
-        except OSError as cause:
-            raise OutputError(f"Cannot write {self._path}: {cause.strerror}.") from None
+        self._entry = entry
+        self._record_file.note(entry)
 
 
 def verified(entries: Sequence[Entry], results: Path) -> list[Entry]:
@@ -304,16 +339,18 @@ def _from_jsonl(line: bytes, text: str) -> ResultLine:
     numbers = (number for one in found for number in (one["class_id"], one["confidence"], *one.get("box", ())))
     if not (isinstance(result["source"], str) and all(isinstance(number, int | float) for number in numbers)):
         raise TypeError
-    return ResultLine(line, result["source"], frame, found)
+    time = None if result["time"] is None else float(result["time"])
+    return ResultLine(line, result["source"], frame, found, time, (int(result["width"]), int(result["height"])))
 
 
 def _from_csv(line: bytes, text: str) -> ResultLine:
-    source, frame, _, _, _, class_id, name, score, x1, y1, x2, y2, *track = next(csv.reader([text]))
+    source, frame, time, width, height, class_id, name, score, x1, y1, x2, y2, *more = next(csv.reader([text]))
     box = {"class_id": int(class_id), "name": name.removeprefix("'"), "confidence": float(score)}
     box["box"] = [float(at) for at in (x1, y1, x2, y2)]
-    if track:
-        box["track_id"] = int(track[0]) if track[0] else None
-    return ResultLine(line, source, int(frame) if frame else None, [box])
+    if more and ":" not in more[0]:  # which would be the timestamp
+        box["track_id"] = int(more[0]) if more[0] else None
+    size = int(width), int(height)
+    return ResultLine(line, source, int(frame) if frame else None, [box], float(time) if time else None, size)
 
 
 def _entry_of(fields: list[Any], version: int) -> Entry:

@@ -4,9 +4,8 @@ import os
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from darkparse.darknet.sizes import Size
 from darkparse.detection.criteria import DEFAULT_CONF, DEFAULT_HIER, DEFAULT_IOU, DEFAULT_OVERLAP, Classes, Conf
@@ -14,7 +13,10 @@ from darkparse.errors import UsageError
 from darkparse.files.paths import StrPath, user_path
 from darkparse.outputs.format_choice import DETECTION_FORMATS, FOLDER_FORMATS, choose_format
 from darkparse.outputs.results import is_device
-from darkparse.tracking.counting import Line
+from darkparse.tracking.places import Coordinates, Layout, Places
+
+if TYPE_CHECKING:
+    from darkparse.outputs.preview import Preview
 
 
 @dataclass(eq=False, repr=False)  # a source may hold a password
@@ -31,15 +33,21 @@ class JobOptions:
     overlap: float = DEFAULT_OVERLAP
     top: int = 5
     every: int = 1
+    skip_still: bool = False
     track: bool = False
-    lines: str | Sequence[float] | Sequence[str | Sequence[float]] = ()
+    lines: Coordinates | Places = ()
+    zones: Coordinates | Places = ()
+    roi: Coordinates | Places = ()
+    events: StrPath | None = None
     results: StrPath | None = None
     format: str | None = None
     coco_ids: StrPath | None = None
     error_lines: bool = False
     output: StrPath | None = None
     crops: StrPath | None = None
+    best_crop: bool = False
     show: bool = False
+    preview: "int | str | Preview | None" = None
     labels: bool = True
     line_width: int | None = None
     blur: bool = False
@@ -56,7 +64,8 @@ class JobOptions:
                     f"A job takes paths, URLs and cameras, not {type(source).__name__}. For that, use `stream`."
                 )
         self.format = choose_format(self.format, self.results_path, DETECTION_FORMATS)
-        self.track = self.track or bool(self.counted_lines)
+        self.track = self.track or self.best_crop or self.layout.counts
+        prints_results = self.format and self.format not in FOLDER_FORMATS and not self.results
         can_resume = self.format == "jsonl" and self.results_path and not is_device(self.results_path)
         for clash, complaint in (
             (self.every < 1, f"every must be 1 or more, not {self.every}."),
@@ -68,6 +77,14 @@ class JobOptions:
             (self.results == "-", "Results go to standard output unless --results names a file. Leave it out."),
             (self.output == "-", "Images and video cannot go to standard output. Give -o a file or a folder."),
             (self.ray and self.show, "--show needs the frames on this machine. Leave out --ray."),
+            (self.ray and self.preview is not None, "--preview needs the frames on this machine. Leave out --ray."),
+            (self.best_crop and not self.crops, "--best-crop chooses among the crops. Add --crops FOLDER."),
+            (self.events and not self.layout.counts, "Events happen at lines and zones. Add --line or --zone."),
+            (self.events and not self.events_format, f"--events {self.events} must end in .jsonl or .csv, or be -."),
+            (
+                self.events == "-" and prints_results,
+                "Events and results cannot both go to standard output. Give --events or --results a file.",
+            ),
             (self.coco_ids and self.format != "coco", "--coco-ids is for --format coco."),
             (
                 self.error_lines and (self.format != "jsonl" or self.results),
@@ -86,7 +103,10 @@ class JobOptions:
         return user_path(self.results) if self.results else None
 
     @cached_property
-    def counted_lines(self) -> list[Line]:
-        is_one = isinstance(self.lines, str) or any(isinstance(item, Real) for item in self.lines)
-        lines: Sequence[Any] = [self.lines] if is_one else self.lines
-        return [Line.of(line) for line in lines]
+    def events_format(self) -> str | None:
+        suffix = Path(self.events or "").suffix.lower()
+        return "csv" if suffix == ".csv" else "jsonl" if suffix in ("", ".jsonl", ".ndjson", ".log") else None
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(self.lines, self.zones, self.roi)

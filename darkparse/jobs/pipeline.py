@@ -8,17 +8,19 @@ from __future__ import annotations
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from datetime import datetime
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from math import prod
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from darkparse.detection.criteria import Criteria
 from darkparse.detection.results import Detections, Prediction
 from darkparse.errors import SourceError, require_at_least
+from darkparse.jobs.motion import MotionGate, StillFrame
 from darkparse.jobs.protocol import Model
 from darkparse.outputs.frame import Frame
 from darkparse.runtime.workers import LARGEST_BATCH, batches_of, fewest_to_spread, in_order, lazy_batches_of
@@ -32,6 +34,7 @@ from darkparse.sources.frames import (
     raw_frames_of,
 )
 from darkparse.sources.raw_frame import RawFrame
+from darkparse.tracking.places import Layout
 from darkparse.tracking.tracker import FrameTracker
 
 _In = TypeVar("_In")
@@ -48,7 +51,8 @@ _MOST_PIXELS = 3840 * 2160
 class Pipeline(Generic[_Out]):
     """`criteria` are a detector's, and `top` a classifier's. `finish` is a last stage, such as drawing.
 
-    A `tracker` must see the frames in order, so it runs in the caller's thread, and then so does `finish`.
+    A `tracker` and `skip_still` need the frames in order, so they run in the caller's thread, and then so does
+    `finish`. Boxes outside the `layout`'s region of interest are dropped before either.
     """
 
     model: Model
@@ -56,22 +60,35 @@ class Pipeline(Generic[_Out]):
     top: int
     finish: Callable[[Frame], _Out]
     tracker: FrameTracker | None = None
+    skip_still: bool = False
+    layout: Layout | None = None
 
     def run(self, source: Source, every: int = 1) -> Generator[_Out | SourceError, None, None]:
         """What `finish` makes of each frame, or the reason why a file could not be read."""
-        if not self.tracker:
+        if not (self.tracker or self.skip_still):
             yield from self._spread(source, every)
             return
-        with closing(Pipeline(self.model, self.tracker.criteria, self.top, _as_it_is).run(source, every)) as results:
+        criteria = self.tracker.criteria if self.tracker else self.criteria
+        unordered = Pipeline(self.model, criteria, self.top, _as_it_is, None, self.skip_still, self.layout)
+        last: Frame | None = None
+        with closing(unordered._spread(source, every)) as results:
             for result in results:
-                yield self.finish(self.tracker.follow(result)) if isinstance(result, Frame) else result
+                if not isinstance(result, Frame):
+                    yield result
+                    continue
+                if last and result.is_still:  # were it empty, the tracks of things at rest would end
+                    result = replace(result, detections=last.detections, predictions=last.predictions)
+                last = result
+                yield self.finish(self.tracker.follow(result) if self.tracker else result)
 
     def _spread(self, source: Source, every: int) -> Generator[_Out | SourceError, None, None]:
         threads = self.model.threads
         workers = threads if self.model.device == "cpu" else min(threads, _MOST_DEVICE_WORKERS)
         batcher = _Batcher(self.model, workers, is_at_hand(source), tiled=bool(self.criteria and self.criteria.tile))
         enough = min(workers, fewest_to_spread(workers))
-        with closing(parts_of(source, every, max(1, threads // 4))) as parts:
+        gate = MotionGate(self.model.network.size, self.criteria.tile if self.criteria else None)
+        with closing(parts_of(source, every, max(1, threads // 4))) as unmarked:
+            parts = map(gate.marked, unmarked) if self.skip_still else unmarked
             for live, series in groupby(parts, lambda part: isinstance(part, RawFrame) and part.live):
                 first = [] if live else _first_images(enough, series)
                 rest = chain(_drained(first), series)  # noqa: B031  (the same group, continued)
@@ -110,16 +127,22 @@ class Pipeline(Generic[_Out]):
         return [self.finish(next(frames)) if isinstance(entry, RawFrame) else entry for entry in entries]
 
     def _frames(self, threads: int, raws: list[RawFrame]) -> Iterator[Frame]:
-        images = [raw.image for raw in raws]
-        ranked: Sequence[Sequence[Prediction]] = [()] * len(raws)
-        if self.criteria:
-            found = self.model.detect_batch(images, self.criteria, threads)
-        else:
-            found = [Detections.empty(self.model.names)] * len(raws)
-            ranked = self.model.classify_batch(images, self.top, threads)
-        for raw, boxes, answers in zip(raws, found, ranked, strict=True):
+        timestamp = datetime.now().astimezone() if raws and raws[0].live else None  # a live frame comes alone
+        answers = self._answers(threads, [raw.image for raw in raws if not isinstance(raw, StillFrame)])
+        for raw in raws:
+            is_still = isinstance(raw, StillFrame)
+            boxes, ranked = (Detections.empty(), ()) if is_still else next(answers)
             height, width = raw.image.shape[:2]
-            yield Frame(raw.origin, raw.number, raw.time, raw.fps, width, height, raw.image, boxes, answers, raw.live)
+            if self.layout:
+                boxes = self.layout.of_interest(boxes, (width, height))
+            place = raw.origin, raw.number, raw.time, raw.fps
+            yield Frame(*place, width, height, raw.image, boxes, ranked, raw.live, timestamp, is_still)
+
+    def _answers(self, threads: int, images: list[Any]) -> Iterator[tuple[Detections, Sequence[Prediction]]]:
+        if self.criteria:
+            return ((found, ()) for found in self.model.detect_batch(images, self.criteria, threads))
+        nothing = Detections.empty(self.model.names)
+        return ((nothing, ranked) for ranked in self.model.classify_batch(images, self.top, threads))
 
 
 def largest_batch(model: Model, tiled: bool, pixels: int) -> int:

@@ -17,6 +17,7 @@ from darkparse.jobs.task import Task
 from darkparse.messages import counted
 from darkparse.outputs.formats import record as result_of
 from darkparse.outputs.frame import Frame
+from darkparse.outputs.images import Style
 from darkparse.sources.addresses import is_address, is_named_with_another_key, key_path, without_digest, without_secrets
 from darkparse.sources.frames import count_frames
 from darkparse.sources.listing import Input
@@ -36,6 +37,15 @@ class Remaining:
     inputs: list[Input] = field(default_factory=list)
     redone: set[str] = field(default_factory=set)
     last_ids: dict[str, int] = field(default_factory=dict)
+
+    def continue_live(self, origin: Input, earlier: Sequence[Entry], task: Task) -> None:
+        """Add a live source, with frame numbers and track ids that follow the earlier ones."""
+        start = max(origin.start, *(entry.next_frame or 0 for entry in earlier))
+        # A run that logged nothing may still have recorded, and that cannot be made again.
+        while task.annotated and task.annotated.path(replace(origin, start=start)).exists():
+            start += 1
+        self.inputs.append(replace(origin, start=start))
+        self.last_ids[origin.name] = max(task.last_ids.get(origin.name, 0), *(entry.last_id for entry in earlier))
 
 
 class EarlierResults:
@@ -57,7 +67,7 @@ class EarlierResults:
         entries = rebuilt(known, recorded, self._path, self._form)
         sources = list(dict.fromkeys(entry.source for entry in entries if entry.source))
         if not sources:
-            return Remaining(list(inputs))
+            return self._after_rotation(recorded if record and not job.difference(record) else [], inputs)
         if record and not {entry.source for entry in recorded if entry.source}.isdisjoint(sources):
             self._compare_records(job, record, sources)
         else:  # the results were replaced by others
@@ -79,6 +89,16 @@ class EarlierResults:
         if asked and (done := len(inputs) - len(remaining.inputs)):
             logger.info("Done in an earlier run: %s of %s.", f"{done:,}", counted(len(inputs), "input"))
             self._warn_of_absent_images(job.entries)
+        return remaining
+
+    def _after_rotation(self, recorded: Sequence[Entry], inputs: Sequence[Input]) -> Remaining:
+        """There are no results, but the record of a live source still has the numbers to go on from."""
+        remaining, live = Remaining(), [entry for entry in recorded if entry.is_live]
+        for origin in inputs:
+            if earlier := [entry for entry in live if entry.source == origin.name]:
+                remaining.continue_live(origin, earlier, self._task)
+            else:
+                remaining.inputs.append(origin)
         return remaining
 
     def _remaining(self, entries: list[Entry], places: Sequence[list[int]], inputs: Sequence[Input]) -> Remaining:
@@ -115,11 +135,7 @@ class EarlierResults:
         task, last = self._task, max(earlier, key=lambda entry: entry.next_frame or 0)
         start, saved = last.next_frame or 0, task.annotated.path(origin) if task.annotated else None
         if last.is_live:
-            # A run that logged nothing may still have recorded, and that cannot be made again.
-            while task.annotated and task.annotated.path(replace(origin, start=start)).exists():
-                start += 1
-            remaining.inputs.append(replace(origin, start=start))
-            remaining.last_ids[origin.name] = max(entry.last_id for entry in earlier)
+            remaining.continue_live(origin, earlier, task)
             return
         if last.is_finished:
             is_whole = not saved or saved.exists()
@@ -128,7 +144,7 @@ class EarlierResults:
             is_whole &= not saved or declared_frames(Input(str(saved), "video")) == count_frames([origin], task.every)
         if is_whole:
             return
-        if saved or task.track:
+        if saved or task.track or task.skip_still:
             remaining.redone.update(entry.source for entry in earlier)
             start = 0
         remaining.inputs.append(replace(origin, start=start))
@@ -158,7 +174,7 @@ class EarlierResults:
             logger.info("%s has no record, and a live source cannot be run again to check it.", self._path)
             return
         line, origin = sample
-        task = replace(self._task, track=False, annotated=None, crops=None)
+        task = replace(self._task, track=False, annotated=None, crops=None, style=Style())
         with closing(task.run(self._model, [[replace(origin, start=line.frame or 0)]])) as results:
             again = next(results, None)
         if not isinstance(again, Frame):

@@ -3,6 +3,8 @@
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,10 +14,11 @@ from darkparse.errors import SourceError
 from darkparse.jobs.pipeline import Pipeline
 from darkparse.jobs.protocol import Model
 from darkparse.outputs.frame import Frame
-from darkparse.outputs.images import Annotated, Crops, Style
+from darkparse.outputs.images import Annotated, BestCrops, Crops, Style
 from darkparse.sources.images import write_image
 from darkparse.sources.listing import Input
-from darkparse.tracking.tracker import Tracker
+from darkparse.tracking.places import Layout
+from darkparse.tracking.tracker import FrameTracker, sequence_of
 
 FramesOrErrors = Generator[Frame | SourceError, None, None]
 
@@ -33,23 +36,40 @@ class Task:
     annotated: Annotated | None
     style: Style
     crops: Crops | None
+    layout: Layout
+    best_crop: bool = False
+    skip_still: bool = False
     last_ids: Mapping[str, int] = field(default_factory=dict)
 
     def run(self, model: Model, batches: Iterable[Sequence[Input]]) -> FramesOrErrors:
         """A frame's images are saved before it is given out, so a job that resumes from its results misses none."""
-        tracker = Tracker(self.criteria, self.every, self.last_ids) if self.track else None
-        pipeline = Pipeline(model, self.criteria, self.top, self._finish, tracker)
+        finish = partial(self._finish, BestCrops(self.crops) if self.crops and self.best_crop else None)
+        tracker = None
+        if self.track or (self.style.blur and self.criteria):
+            tracker = FrameTracker(self.criteria, self.every, self.last_ids, ids=self.track, gaps=self.style.blur)
+        in_order = Pipeline(model, self.criteria, self.top, finish, tracker, self.skip_still, self.layout)
+        any_order = Pipeline(model, self.criteria, self.top, finish, layout=self.layout)
         for inputs in batches:
-            with closing(pipeline.run(inputs, self.every)) as results:
-                yield from self._saving_videos(results)
+            # Images that are not tracked are drawn and saved on all cores. Nothing may follow a live source unnoticed.
+            can_split = not self.track and (tracker or self.skip_still)
+            can_split = can_split and all(origin.kind in ("image", "video") for origin in inputs)
+            runs = groupby(inputs, lambda origin: origin.kind == "image") if can_split else [(False, inputs)]
+            for are_images, run in runs:
+                with closing((any_order if are_images else in_order).run(list(run), self.every)) as results:
+                    yield from self._saving_videos(results)
 
-    def _finish(self, frame: Frame) -> _Finished:
+    def draw(self, frame: Frame) -> NDArray[np.uint8]:
+        return self.style.draw(frame, self.layout.outlines(frame))
+
+    def _finish(self, best_crops: BestCrops | None, frame: Frame) -> _Finished:
         drawn = None
         if self.annotated:
-            drawn = self.style.draw(frame)
+            drawn = self.draw(frame)
             if frame.index is None:
                 write_image(self.annotated.path(frame.origin), drawn, "image")
-        if self.crops:
+        if best_crops:
+            best_crops.save(frame, sequence_of(frame.source, frame.index))
+        elif self.crops:
             self.crops.save(frame)
         return frame, None if frame.index is None else drawn
 

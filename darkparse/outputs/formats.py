@@ -3,8 +3,9 @@
 import csv
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import count
 from typing import Any
 
@@ -34,8 +35,18 @@ def jsonl_format() -> Format:
     return Format(lambda frame: json.dumps(record(frame)) + "\n")
 
 
-def csv_format(tracked: bool) -> Format:
-    return Format(_csv_rows, CSV_COLUMNS + ",track_id" * tracked + "\n")
+def csv_format(tracked: bool, timestamped: bool = False) -> Format:
+    def text(frame: Frame) -> str:
+        result = record(frame)
+        timestamp = [result.pop("timestamp", None)][:timestamped]
+        *place, boxes = result.values()
+        fields = (box.values() for box in boxes)
+        return csv_rows(
+            [*place, class_id, name, score, *xyxy, *track_id, *timestamp]
+            for class_id, name, score, xyxy, *track_id in fields
+        )
+
+    return Format(text, CSV_COLUMNS + ",track_id" * tracked + ",timestamp" * timestamped + "\n")
 
 
 def table_format(named: bool) -> Format:
@@ -44,7 +55,8 @@ def table_format(named: bool) -> Format:
     def text(frame: Frame) -> str:
         table = _table(frame)
         if frame.index is not None:
-            return table and f"{printable(frame.source)}, frame {frame.index} at {frame.time:.2f} s\n{table}"
+            when = iso_8601(frame.timestamp) if frame.timestamp else f"{frame.time:.2f} s"
+            return table and f"{printable(frame.source)}, frame {frame.index} at {when}\n{table}"
         return (printable(frame.source) + "\n" if named else "") + (table or "Nothing found.\n")
 
     return Format(text, separator="\n")
@@ -68,6 +80,7 @@ def record(frame: Frame) -> dict[str, Any]:
         "source": frame.source,
         "frame": frame.index,
         "time": None if frame.time is None else round(frame.time, 3),
+        **({"timestamp": iso_8601(frame.timestamp)} if frame.timestamp else {}),
         "width": frame.width,
         "height": frame.height,
     }
@@ -75,6 +88,10 @@ def record(frame: Frame) -> dict[str, Any]:
         ranked = [{**one._asdict(), "confidence": round(one.confidence, 6)} for one in frame.predictions]
         return {**place, "predictions": ranked}
     return {**place, "detections": box_records(frame.detections)}
+
+
+def iso_8601(moment: datetime) -> str:
+    return moment.isoformat(timespec="milliseconds")
 
 
 def box_records(found: Detections) -> list[dict[str, Any]]:
@@ -100,10 +117,7 @@ def _table(frame: Frame) -> str:
     return format_table(columns, (row[: len(columns)] for row in rows)) if rows else ""
 
 
-def _csv_rows(frame: Frame) -> str:
-    *place, boxes = record(frame).values()
-    fields = (box.values() for box in boxes)
-    rows = ([*place, class_id, name, score, *xyxy, *track_id] for class_id, name, score, xyxy, *track_id in fields)
+def csv_rows(rows: Iterable[Iterable[object]]) -> str:
     text = io.StringIO()
     # Text is always quoted, so that a spreadsheet that splits at semicolons finds no formula inside a name either.
     csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC).writerows(map(_inert, row) for row in rows)

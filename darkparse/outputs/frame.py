@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from darkparse.sources.listing import Input
 class Frame:
     """`index` counts a video's frames from 0, and `time` is in seconds. For an image they and `fps` are None.
 
-    A detector fills `detections`, and a classifier `predictions`.
+    A detector fills `detections`, and a classifier `predictions`. A live frame has its wall-clock `timestamp`.
     """
 
     origin: Input
@@ -27,6 +28,9 @@ class Frame:
     detections: Detections
     predictions: Sequence[Prediction] = ()
     live: bool = False
+    timestamp: datetime | None = None
+    is_still: bool = False  # it looks like an earlier frame, whose answer it was given
+    unreported: Detections | None = field(default=None, repr=False)  # where objects are that the detector just lost
 
     @property
     def source(self) -> str:
@@ -35,4 +39,7 @@ class Frame:
 
     def draw(self, *, labels: bool = True, line_width: int | None = None, blur: bool = False) -> NDArray[np.uint8]:
         """A BGR copy of the image, with boxes and labels. `blur` hides what is inside the boxes."""
-        return self.detections.draw(self.image, labels=labels, line_width=line_width, blur=blur)
+        image = self.image
+        if blur and self.unreported:
+            image = self.unreported.draw(image, labels=False, line_width=0, blur=True)
+        return self.detections.draw(image, labels=labels, line_width=line_width, blur=blur)

@@ -3,7 +3,7 @@
 import math
 import os
 import re
-from collections import defaultdict
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from darkparse.detection.results import Box
 from darkparse.errors import OutputError
 from darkparse.files.guard import OutputGuard
 from darkparse.files.paths import user_path
@@ -28,6 +29,16 @@ from darkparse.sources.suffixes import MEDIA_SUFFIXES
 WRITTEN_IMAGES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".bmp", ".tif", ".tiff")
 WRITTEN_VIDEOS = (".mp4", ".m4v", ".mov", ".mkv", ".avi")
 
+_YELLOW = (0, 255, 255)
+_BEST_CROPS_REMEMBERED = 10_000  # which bounds the memory of an endless stream
+
+
+class Outline(NamedTuple):
+    """A line or a polygon to draw."""
+
+    points: Sequence[tuple[float, float]]
+    caption: str
+
 
 @dataclass(frozen=True)
 class Style:
@@ -36,16 +47,30 @@ class Style:
     labels: bool = True
     line_width: int | None = None
     blur: bool = False
-    lines: Sequence[Sequence[float]] = ()
 
-    def draw(self, frame: Frame) -> NDArray[np.uint8]:
+    def draw(self, frame: Frame, outlines: Sequence[Outline] = ()) -> NDArray[np.uint8]:
         image = frame.draw(labels=self.labels, line_width=self.line_width, blur=self.blur)
         width = self.line_width or max(1, round(max(frame.width, frame.height) / 400))
-        for line in self.lines:
-            x1, y1, x2, y2 = map(round, line)
-            for colour, thickness in (((0, 0, 0), width + 2), ((0, 255, 255), width)):
-                cv2.line(image, (x1, y1), (x2, y2), colour, thickness, cv2.LINE_AA)
+        for points, _ in outlines:
+            corners = np.round(points).astype(np.int32)
+            for colour, thickness in (((0, 0, 0), width + 2), (_YELLOW, width)):
+                cv2.polylines(image, [corners], len(corners) > 2, colour, thickness, cv2.LINE_AA)
+        if self.labels and any(outline.caption for outline in outlines):
+            _caption(image, outlines)
         return image
+
+
+def _caption(image: NDArray[np.uint8], outlines: Sequence[Outline]) -> None:
+    """Each as the label of an unseen box at its highest point. A label's size follows its box's."""
+    from darkparse.detection.drawing import draw_boxes
+
+    height, width = image.shape[:2]
+    side, boxes = (width + height) / 6, []
+    for number, (points, caption) in enumerate(outlines, 1):
+        x, y = min(points, key=lambda point: point[::-1])
+        x, y = min(max(x, 0), width - side / 2), min(max(y, 0), height - 1)
+        boxes += [((x, y, x + side, y + side), None, number, caption)] * bool(caption)
+    draw_boxes(image, boxes, line_width=0, colours={box[2]: _YELLOW for box in boxes}, in_place=True)
 
 
 @dataclass(frozen=True)
@@ -101,12 +126,42 @@ class Crops:
     output_names: OutputNames
 
     def save(self, frame: Frame) -> None:
-        name = f"{self.output_names.name(frame.origin)}{'' if frame.index is None else f'-{frame.index:06}'}"
         for number, box in enumerate(frame.detections, 1):
-            x1, y1, x2, y2 = (max(0, value) for value in box.xyxy)
-            crop = frame.image[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]
-            if crop.size:
-                write_image(self.folder / file_name(box.name) / f"{name}-{number}.jpg", crop, "crop")
+            self.save_box(frame, box, number)
+
+    def save_box(self, frame: Frame, box: Box, number: int) -> Path | None:
+        """Where it was saved, unless it covers no pixel."""
+        x1, y1, x2, y2 = (max(0, value) for value in box.xyxy)
+        if not (crop := frame.image[int(y1) : math.ceil(y2), int(x1) : math.ceil(x2)]).size:
+            return None
+        name = f"{self.output_names.name(frame.origin)}{'' if frame.index is None else f'-{frame.index:06}'}"
+        write_image(path := self.folder / file_name(box.name) / f"{name}-{number}.jpg", crop, "crop")
+        return path
+
+
+class BestCrops:
+    """One crop for each track, whose id is its N. A better one replaces it at once, so a killed job loses none."""
+
+    def __init__(self, crops: Crops) -> None:
+        self._crops = crops
+        self._best: OrderedDict[tuple[str, int], tuple[tuple[bool, float], Path]] = OrderedDict()
+
+    def save(self, frame: Frame, sequence: str) -> None:
+        """The best box has the highest score, among those that the image's edge does not cut if there are any."""
+        for box in frame.detections:
+            if box.track_id is None:
+                continue
+            key, (x1, y1, x2, y2) = (sequence, box.track_id), box.xyxy
+            worth = min(x1, y1, frame.width - x2, frame.height - y2) >= 1, box.confidence
+            best = self._best.pop(key, None)
+            if (not best or worth > best[0]) and (path := self._crops.save_box(frame, box, box.track_id)):
+                if best and best[1] != path:
+                    best[1].unlink(missing_ok=True)
+                best = worth, path
+            if best:
+                self._best[key] = best
+            if len(self._best) > _BEST_CROPS_REMEMBERED:
+                self._best.popitem(last=False)
 
 
 class _Earlier(NamedTuple):

@@ -24,7 +24,7 @@ class ResultsFile:
     """A results file, open for appending. If it was made here and nothing is written, it is removed again."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._is_new = path, not os.path.lexists(path)
+        self.path, self._is_new, self._is_device = path, not os.path.lexists(path), is_device(path)
 
     def __enter__(self) -> Self:
         try:
@@ -42,7 +42,23 @@ class ResultsFile:
 
     @property
     def size(self) -> int:
-        return 0 if is_device(self.path) else os.fstat(self.file.fileno()).st_size
+        return 0 if self._is_device else os.fstat(self.file.fileno()).st_size
+
+    def keep(self) -> None:
+        """Leave the file even if it stays empty."""
+        self._is_new = False
+
+    def reopen_if_rotated(self) -> bool:
+        """Whether the file was renamed, deleted or emptied, as by logrotate. Writing goes on under its first name."""
+        if self._is_device:
+            return False
+        with suppress(FileNotFoundError):
+            status = self.path.stat()
+            if os.path.samestat(status, os.fstat(self.file.fileno())) and status.st_size >= self.file.tell():
+                return False
+        self.file.close()
+        self.__enter__()
+        return True
 
     def cut(self, size: int) -> None:
         if size < self.size:
@@ -85,7 +101,16 @@ class ResultsWriter:
         """The job has passed its checks."""
 
     def write(self, frame: Frame) -> None:
+        self.follow_rotation(frame)
         self.write_text(self._format.text(frame))
+
+    def follow_rotation(self, frame: Frame) -> None:
+        """The log of a live source begins again, with its head, once it has been rotated."""
+        try:
+            if frame.live and not self._format.tail and self._results and self._results.reopen_if_rotated():
+                self._is_begun, self._last_size = bool(self._results.size), 0
+        except OSError as cause:
+            raise self._explained(cause) from None
 
     def write_text(self, text: str) -> bytes:
         """Returns the bytes that this has added."""

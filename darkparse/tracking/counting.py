@@ -5,17 +5,15 @@ It needs only what result files hold, so that a resumed job can count again what
 
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from darkparse.detection.results import Detections
 from darkparse.errors import UsageError
 from darkparse.tracking.matching import FRAMES_KEPT, FRAMES_TO_CONFIRM, SECONDS_KEPT, SLOW_FRAME, TrackedDetections
-from darkparse.tracking.places import MARGIN, Line, Places, Point, Zone, named_places
+from darkparse.tracking.places import ANY_SIZE, MARGIN, Line, Places, Point, Zone, named_places
 from darkparse.tracking.tracker import IMAGES_A_SECOND
-
-__all__ = ["Counts", "Event", "Line", "ObjectCounter", "Tally"]
 
 Counts = dict[str, Counter[str]]
 """For each class, its number of "objects", and of events under each of the counter's other `columns`."""
@@ -24,13 +22,13 @@ _TRACKS_REMEMBERED = 2000  # of those that have gone, in case one returns. It bo
 _SECONDS_UNSEEN = 2 * SECONDS_KEPT  # boxes too weak to be reported may carry a track for a while
 _LONGEST_STEP = 2.5  # in object sizes, from one frame to the next
 _LEAST_LAST_STEP = 0.5 + MARGIN  # of a box, which takes it over a line that its front has reached
-_ANY_SIZE = (10_000, 10_000)
 
 
 class Event(NamedTuple):
     """`frame` and `time` are those of the first frame in which the box's centre was past the border.
 
     `name` is the track's commonest class so far. Only a crossing has a `direction`, and only a leave has a `dwell`.
+    `occupancy` is the number of objects that are in the zone afterwards.
     """
 
     kind: Literal["cross", "enter", "leave"]
@@ -41,6 +39,7 @@ class Event(NamedTuple):
     frame: int
     time: float
     dwell: float | None = None
+    occupancy: int | None = None
 
 
 class _Sighting(NamedTuple):
@@ -103,14 +102,20 @@ class ObjectCounter:
     """
 
     def __init__(self, lines: Places = (), zones: Places = (), *, size: tuple[int, int] | None = None) -> None:
-        self.lines, self.zones = named_places(lines, Line.of, size), named_places(zones, Zone.of, size)
+        self._given = tuple(given if isinstance(given, str | Mapping) else list(given) for given in (lines, zones))
+        self.resize(size)
         self.counts: Counts = {}
         self.occupancy = dict.fromkeys(self.zones, 0)
-        self._places: list[tuple[str, Line | Zone]] = [*self.lines.items(), *self.zones.items()]
         self._in_view: OrderedDict[int, _Track] = OrderedDict()  # the longest unseen first
         self._gone: OrderedDict[int, _Track] = OrderedDict()
         self._untracked: deque[list[_Sighting]] = deque(maxlen=FRAMES_TO_CONFIRM)  # by frame, this one last
         self._frames, self._time = deque([-1], maxlen=FRAMES_KEPT + 2), 0.0
+
+    def resize(self, size: tuple[int, int] | None) -> None:
+        """Take the percentages of another size, as when a camera comes back with another resolution."""
+        lines, zones = self._given
+        self.size, self.lines, self.zones = size, named_places(lines, Line.of, size), named_places(zones, Zone.of, size)
+        self._places: list[tuple[str, Line | Zone]] = [*self.lines.items(), *self.zones.items()]
 
     @property
     def columns(self) -> list[str]:
@@ -236,8 +241,8 @@ class ObjectCounter:
         self.occupancy[name] += 1 if position.side else -1
         if position.side:
             position.entered = passed.time
-            return Event("enter", name, None, *about)
-        return Event("leave", name, None, *about, dwell=passed.time - position.entered)
+            return Event("enter", name, None, *about, occupancy=self.occupancy[name])
+        return Event("leave", name, None, *about, passed.time - position.entered, self.occupancy[name])
 
     def _count(self, track: _Track, column: str) -> None:
         track.counts[column] += 1
@@ -249,7 +254,7 @@ class Tally:
 
     def __init__(self, lines: Places = (), zones: Places = ()) -> None:
         self._lines, self._zones = lines, zones
-        self.counter = ObjectCounter(lines, zones, size=_ANY_SIZE)  # of the present sequence
+        self.counter = ObjectCounter(lines, zones, size=ANY_SIZE)  # of the present sequence
         self.columns = ["objects"]
         self.by_source: dict[str, Counts] = {}
         self._sequence, self._frame, self._time = "", -1, 0.0
@@ -276,8 +281,10 @@ class Tally:
         if is_new:
             self.counter = ObjectCounter(self._lines, self._zones, size=size)
             self.counter.counts = self.by_source.setdefault(sequence, {})
-            self.columns = list(dict.fromkeys(self.columns + self.counter.columns))
             self._sequence, self._frame, self._time = sequence, -1, 0.0
+        if is_new or size != self.counter.size:
+            self.counter.resize(size)
+            self.columns = list(dict.fromkeys(self.columns + self.counter.columns))
         events = []
         if index != self._frame:
             self._frame = self._frame + 1 if index is None else index
@@ -289,7 +296,8 @@ class Tally:
 
     def finish(self) -> list[tuple[str, Event]]:
         """The events that the end of the present sequence settles."""
-        return [(self._sequence, event) for event in self.counter.finish()]
+        sequence, self._sequence = self._sequence, ""
+        return [(sequence, event) for event in self.counter.finish()]
 
 
 def _column(word: str, name: str, names: Iterable[str]) -> str:

@@ -92,6 +92,13 @@ class Tracker:
         columns = {**found.columns, "track_id": ids}
         return TrackedDetections(xyxy, scores, classes, found.class_names, columns, self.time)
 
+    def unseen(self) -> Floats:
+        """The boxes in which to expect the tracks that the last frame lacked, widened by their uncertainty."""
+        tracks = self._tracks[self._tracks["misses"] > 0]
+        centres, sizes = tracks["box"][:, :2], np.exp(tracks["box"][:, 2:])
+        reach = sizes / 2 + np.minimum(2 * np.sqrt(tracks["box_variance"][:, :2]), sizes / 2)
+        return np.hstack([centres - reach, centres + reach])
+
     def _advance(self, time: float | None) -> None:
         """Move the clock, and drop the tracks that have waited too long."""
         if time is not None:

@@ -1,13 +1,18 @@
 """The lines and zones at which objects are counted, and reading them as users write them."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
+from numbers import Real
 from typing import Any, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from darkparse.detection.results import Detections
 from darkparse.errors import UsageError
+from darkparse.outputs.frame import Frame
+from darkparse.outputs.images import Outline
 from darkparse.sources.opencv import cv2
 
 Point = tuple[float, float]
@@ -18,6 +23,7 @@ Places: TypeAlias = str | Iterable[Coordinates] | Mapping[str, Coordinates]
 _Place = TypeVar("_Place")
 
 MARGIN = 0.1  # of a box's size, by which its centre must be clear of a border, so that jitter on it is not counted
+ANY_SIZE = (10_000, 10_000)  # for checking percentages before an image has been seen
 _FARTHEST = 1e6
 _MOST_CORNERS = 1000
 
@@ -38,6 +44,10 @@ class Line(NamedTuple):
         if math.dist(*points) < 2:
             raise UsageError(f"The line '{given}' is too short. Give its two ends in pixels, or as in 0,50%,100%,50%.")
         return cls(*points[0], *points[1])
+
+    @property
+    def corners(self) -> tuple[Point, Point]:
+        return (self.x1, self.y1), (self.x2, self.y2)
 
     @property
     def directions(self) -> tuple[str, str]:
@@ -93,6 +103,90 @@ class Zone:
     def is_crossed(self, start: Point, end: Point) -> bool:
         """A border has no ends to walk around."""
         return True
+
+    def holds(self, xyxy: NDArray[Any]) -> NDArray[np.bool_]:
+        """For each box, whether its centre is inside."""
+        centres = ((xyxy[:, :2] + xyxy[:, 2:]) / 2).tolist()
+        return np.array([cv2.pointPolygonTest(self._contour, centre, False) > 0 for centre in centres], bool)
+
+
+class Placed(NamedTuple):
+    """A layout in the pixels of one size of image."""
+
+    size: tuple[int, int]
+    lines: dict[str, Line]
+    zones: dict[str, Zone]
+    roi: dict[str, Zone]
+
+
+class Layout:
+    """A job's lines, zones and regions of interest, as they were given. A region may be given as a zone's name."""
+
+    def __init__(self, lines: Any = (), zones: Any = (), roi: Any = ()) -> None:
+        self.lines, self.zones, self._roi = map(_several, (lines, zones, roi))
+        self._placed = placed = self._place(ANY_SIZE)
+        self.counts = bool(placed.lines or placed.zones)
+        self.settings = {
+            option: {name: place.corners for name, place in places.items()} or None
+            for option, places in (("line", placed.lines), ("zone", placed.zones), ("roi", placed.roi))
+        }
+
+    def at(self, size: tuple[int, int]) -> Placed:
+        if (placed := self._placed).size != size:
+            self._placed = placed = self._place(size)
+        return placed
+
+    def of_interest(self, found: Detections, size: tuple[int, int]) -> Detections:
+        if not self._roi:
+            return found
+        return found[np.any([region.holds(found.xyxy) for region in self.at(size).roi.values()], axis=0)]
+
+    def outlines(self, frame: Frame) -> list[Outline]:
+        """A zone's caption has the number of tracked boxes in it. A lone line without a name has none."""
+        if not self.counts:
+            return []
+        _, lines, zones, _ = self.at((frame.width, frame.height))
+        found = frame.detections
+        tracked = found.xyxy if found.track_id is None else found.xyxy[found.track_id >= 0]
+        return [
+            *(Outline(line.corners, "" if list(lines) == ["1"] else name) for name, line in lines.items()),
+            *(Outline(zone.corners, f"{name}: {zone.holds(tracked).sum()} inside") for name, zone in zones.items()),
+        ]
+
+    def outside(self, size: tuple[int, int]) -> Iterator[str]:
+        """In words, what cannot be done because a place lies wholly beyond an edge of the image."""
+        _, lines, zones, roi = self.at(size)
+        for words, places in (("cross the line", lines), ("enter the zone", zones), ("be found in the region", roi)):
+            for place in places.values():
+                if (np.min(place.corners, 0) >= size).any() or (np.max(place.corners, 0) <= 0).any():
+                    yield f"{words} {','.join(f'{number:g}' for number in np.ravel(place.corners))}"
+
+    def _place(self, size: tuple[int, int]) -> Placed:
+        zones = named_places(self.zones, Zone.of, size)
+
+        def region(given: Coordinates, size: tuple[int, int] | None) -> Zone:
+            if not isinstance(given, str) or "," in given:
+                return Zone.of(given, size)
+            if given not in zones:
+                raise UsageError(f"No zone is called '{given}'. Give --roi a zone's name, or corners as for --zone.")
+            return zones[given]
+
+        return Placed(size, named_places(self.lines, Line.of, size), zones, named_places(self._roi, region, size))
+
+
+def _several(given: Any) -> Places:
+    """The coordinates of one place may stand for a list of one."""
+
+    def is_value(item: object) -> bool:
+        return isinstance(item, Real) or (isinstance(item, str) and item.endswith("%") and "," not in item)
+
+    def is_point(item: Any) -> bool:
+        return isinstance(item, tuple | list | np.ndarray) and len(item) == 2 and all(map(is_value, item))
+
+    if isinstance(given, str | Mapping):
+        return given
+    items = list(given)
+    return [items] if any(is_value(item) or is_point(item) for item in items) else items
 
 
 def named_places(

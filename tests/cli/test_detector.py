@@ -216,8 +216,8 @@ MODEL = "-m m.cfg --weights m.weights --data o.data"
         ),
         (
             "detector demo o.data m.cfg m.weights -json_file_output r.json -prefix img -http_port 8090 -mjpeg_port 80",
-            f"detect 0 {MODEL} --show --format darknet --results r.json",
-            "-prefix, -http_port, -mjpeg_port",
+            f"detect 0 {MODEL} --show --format darknet --results r.json --preview 80",
+            "-prefix, -http_port",
         ),
         (
             "detector calc_anchors o.data -num_of_clusters 9 -width 608 -height 352 -show",

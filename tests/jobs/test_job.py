@@ -171,8 +171,14 @@ def test_a_job_runs_again_over_its_own_folders_with_a_fresh_cache(model, here, m
 
 def test_slips_in_python_are_taken_as_meant_or_named(model, here):
     clip = spots.write_video(here / "clip.mp4", 1)
-    for line in ("64,0,64,64", (64, 0, 64, 64)):
-        assert darkparse.Job(clip, lines=line).counted_lines == [(64, 0, 64, 64)]
+    for line in (
+        "64,0,64,64",
+        (64, 0, 64, 64),
+        [(64, 0), (64, 64)],
+        ("50%", "0%", "50%", "100%"),
+        np.array([64, 0, 64, 64]),
+    ):
+        assert darkparse.Job(clip, lines=line).layout.at((128, 64)).lines == {"1": (64, 0, 64, 64)}
     with pytest.raises(darkparse.UsageError, match=r"not ndarray.*stream"):
         darkparse.Job([spots.spotted()])
     with pytest.raises(darkparse.ModelError, match="pixels, and not a count"):

@@ -78,9 +78,9 @@ def events_of(xs, counter, names=None, fps=10):
 def test_a_visit_to_a_zone_and_a_crossing_are_events():
     counter = ObjectCounter({"gate": "50%,0%,50%,100%"}, {"yard": SQUARE}, size=(300, 100))
     assert events_of(range(61, 250, 10), counter) == [
-        (5, Event("enter", "yard", None, 1, "car", 4, 0.4)),
+        (5, Event("enter", "yard", None, 1, "car", 4, 0.4, occupancy=1)),
         (10, Event("cross", "gate", "right", 1, "car", 9, 0.9)),
-        (15, Event("leave", "yard", None, 1, "car", 14, 1.4, pytest.approx(1))),
+        (15, Event("leave", "yard", None, 1, "car", 14, 1.4, pytest.approx(1), occupancy=0)),
     ]
     assert counter.counts == {"car": {"objects": 1, "right gate": 1, "enter yard": 1, "leave yard": 1}}
     assert counter.columns == ["objects", "left gate", "right gate", "enter yard", "leave yard"]
