@@ -39,6 +39,7 @@ CASES = [
     Case(f"{DETECT} clip.mp4 --crops out", "out/red/clip.mp4-000001-1.jpg", "clip.mp4"),
     Case(f"{DETECT} in --results out.jsonl", "out.jsonl", "spots.weights", "refused"),
     Case(f"{DETECT} in --results out.jsonl", "out.jsonl.job", "in/0.png", "refused"),
+    Case(f"{DETECT} clip.mp4 --zone 0,0,99%,0,0,99% --events out.csv", "out.csv", "clip.mp4", "refused"),
     Case(f"{DETECT} in --results out.csv", "out.csv", "spots.cfg", "refused"),
     Case(f"{DETECT} in --results out.json", "out.json", "in/1.png", "refused"),
     Case(f"{DETECT} list.txt --results out.json --format coco", "out.json", "list.txt", "refused"),

@@ -25,10 +25,14 @@ class StillFrame(RawFrame):
 
 
 class MotionGate:
-    """Frames must come in order. Each is compared with the last that was let through, so slow changes add up."""
+    """Frames must come in order. Each is compared with the last that was let through, so slow changes add up.
 
-    def __init__(self, input_size: tuple[int, int], tile: tuple[int, int] | None) -> None:
+    A `strict` one lets small changes through at once too, as a blurred box must not lag behind its object.
+    """
+
+    def __init__(self, input_size: tuple[int, int], tile: tuple[int, int] | None, strict: bool = False) -> None:
         self._input_size, self._tile = input_size, tile
+        self._seconds_after_change = 0 if strict else _SECONDS_AFTER_SMALL_CHANGE
         self._last: tuple[RawFrame, Any, Any] | None = None
 
     def marked(self, part: SourcePart) -> SourcePart:
@@ -45,7 +49,7 @@ class MotionGate:
             is_comparable = last.origin is frame.origin and last.image.shape == frame.image.shape
             if is_comparable and cv2.norm(blocks, last_blocks, cv2.NORM_INF) < _LARGE_CHANGE:
                 has_changed = cv2.norm(cells, last_cells, cv2.NORM_INF) >= _SMALL_CHANGE
-                patience = _SECONDS_AFTER_SMALL_CHANGE if has_changed else _SECONDS_AFTER_NONE
+                patience = self._seconds_after_change if has_changed else _SECONDS_AFTER_NONE
                 if 0 < round(frame.time - (last.time or 0), 6) < patience:
                     return StillFrame(*frame)
         self._last = frame, cells, blocks

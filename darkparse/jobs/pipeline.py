@@ -13,7 +13,7 @@ from datetime import datetime
 from functools import lru_cache, partial
 from itertools import chain, groupby
 from math import prod
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
@@ -34,8 +34,10 @@ from darkparse.sources.frames import (
     raw_frames_of,
 )
 from darkparse.sources.raw_frame import RawFrame
-from darkparse.tracking.places import Layout
 from darkparse.tracking.tracker import FrameTracker
+
+if TYPE_CHECKING:
+    from darkparse.tracking.places import Layout
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -51,7 +53,7 @@ _MOST_PIXELS = 3840 * 2160
 class Pipeline(Generic[_Out]):
     """`criteria` are a detector's, and `top` a classifier's. `finish` is a last stage, such as drawing.
 
-    A `tracker` and `skip_still` need the frames in order, so they run in the caller's thread, and then so does
+    A `tracker` and a `gate` need the frames in order, so they run in the caller's thread, and then so does
     `finish`. Boxes outside the `layout`'s region of interest are dropped before either.
     """
 
@@ -60,16 +62,16 @@ class Pipeline(Generic[_Out]):
     top: int
     finish: Callable[[Frame], _Out]
     tracker: FrameTracker | None = None
-    skip_still: bool = False
+    gate: MotionGate | None = None
     layout: Layout | None = None
 
     def run(self, source: Source, every: int = 1) -> Generator[_Out | SourceError, None, None]:
         """What `finish` makes of each frame, or the reason why a file could not be read."""
-        if not (self.tracker or self.skip_still):
+        if not (self.tracker or self.gate):
             yield from self._spread(source, every)
             return
         criteria = self.tracker.criteria if self.tracker else self.criteria
-        unordered = Pipeline(self.model, criteria, self.top, _as_it_is, None, self.skip_still, self.layout)
+        unordered = Pipeline(self.model, criteria, self.top, _as_it_is, None, self.gate, self.layout)
         last: Frame | None = None
         with closing(unordered._spread(source, every)) as results:
             for result in results:
@@ -86,9 +88,8 @@ class Pipeline(Generic[_Out]):
         workers = threads if self.model.device == "cpu" else min(threads, _MOST_DEVICE_WORKERS)
         batcher = _Batcher(self.model, workers, is_at_hand(source), tiled=bool(self.criteria and self.criteria.tile))
         enough = min(workers, fewest_to_spread(workers))
-        gate = MotionGate(self.model.network.size, self.criteria.tile if self.criteria else None)
         with closing(parts_of(source, every, max(1, threads // 4))) as unmarked:
-            parts = map(gate.marked, unmarked) if self.skip_still else unmarked
+            parts = map(self.gate.marked, unmarked) if self.gate else unmarked
             for live, series in groupby(parts, lambda part: isinstance(part, RawFrame) and part.live):
                 first = [] if live else _first_images(enough, series)
                 rest = chain(_drained(first), series)  # noqa: B031  (the same group, continued)

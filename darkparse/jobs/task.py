@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from darkparse.detection.criteria import Criteria
 from darkparse.errors import SourceError
+from darkparse.jobs.motion import MotionGate
 from darkparse.jobs.pipeline import Pipeline
 from darkparse.jobs.protocol import Model
 from darkparse.outputs.frame import Frame
@@ -44,14 +45,16 @@ class Task:
     def run(self, model: Model, batches: Iterable[Sequence[Input]]) -> FramesOrErrors:
         """A frame's images are saved before it is given out, so a job that resumes from its results misses none."""
         finish = partial(self._finish, BestCrops(self.crops) if self.crops and self.best_crop else None)
-        tracker = None
+        tracker = gate = None
+        if self.skip_still:
+            gate = MotionGate(model.network.size, self.criteria.tile if self.criteria else None, self.style.blur)
         if self.track or (self.style.blur and self.criteria):
             tracker = FrameTracker(self.criteria, self.every, self.last_ids, ids=self.track, gaps=self.style.blur)
-        in_order = Pipeline(model, self.criteria, self.top, finish, tracker, self.skip_still, self.layout)
+        in_order = Pipeline(model, self.criteria, self.top, finish, tracker, gate, self.layout)
         any_order = Pipeline(model, self.criteria, self.top, finish, layout=self.layout)
         for inputs in batches:
             # Images that are not tracked are drawn and saved on all cores. Nothing may follow a live source unnoticed.
-            can_split = not self.track and (tracker or self.skip_still)
+            can_split = not self.track and bool(tracker or gate)
             can_split = can_split and all(origin.kind in ("image", "video") for origin in inputs)
             runs = groupby(inputs, lambda origin: origin.kind == "image") if can_split else [(False, inputs)]
             for are_images, run in runs:

@@ -13,9 +13,9 @@ from tests import spots
 from tests.tracking.test_tracking import fastest, write_walk  # noqa: F401
 
 
-def runs(images, tile=None):
+def runs(images, tile=None, strict=False):
     """The frames that a network of 320x320 is given, at 20 FPS."""
-    gate, origin = MotionGate((320, 320), tile), Input("a.mp4", "video")
+    gate, origin = MotionGate((320, 320), tile, strict), Input("a.mp4", "video")
     frames = (RawFrame(origin, image, number, number / 20, 20) for number, image in enumerate(images))
     return [frame.number for frame in map(gate.marked, frames) if not isinstance(frame, StillFrame)]
 
@@ -34,6 +34,7 @@ def test_noise_runs_the_network_once_a_second():
 def test_a_large_change_runs_it_at_once_and_a_small_one_soon():
     assert runs(with_square(64, 32 * step) for step in range(9)) == list(range(9))
     assert runs(with_square(8, 32 * step) for step in range(9)) == [0, 4, 8]
+    assert runs((with_square(8, 32 * (step // 2)) for step in range(5)), strict=True) == [0, 2, 4]
 
 
 def test_slow_changes_add_up():
@@ -96,8 +97,9 @@ def test_the_person_who_is_missed_in_one_frame_is_blurred_there(shared, here):
     model, kept = darkparse.load(shared / "data/models/yolo-fastest-1.1/yolo-fastest-1.1.cfg"), {}
     options = {"classes": "person", "blur": True, "labels": False, "line_width": 0, "output": "out.mp4"}
     job = darkparse.Job(next(shared.glob("data/video/*.mp4")), **options)
-    job.run(model, on_frame=lambda frame: frame.index in (1189, 1190) and kept.update({frame.index: frame}))
-    box, video = kept[1189].detections.xyxy[0], cv2.VideoCapture("out.mp4")
+    job.run(model, on_frame=lambda frame: frame.index in (1189, 1190, 1191) and kept.update({frame.index: frame}))
+    around = np.array([kept[index].detections.xyxy[0] for index in (1189, 1191)])
+    box, video = [*around[:, :2].max(0), *around[:, 2:].min(0)], cv2.VideoCapture("out.mp4")  # in both, so in between
     for _ in range(1191):
         blurred = video.read()[1]
     assert not kept[1190].detections and sharpness(blurred, box) < sharpness(kept[1190].image, box) / 3
