@@ -167,8 +167,6 @@ def test_our_own_output_is_replaced_unless_it_cost_work(cli, case, output):
 
 @pytest.mark.parametrize("case", [case for case in EVERY_CASE if case.values[0].again == "replaced"])
 def test_our_own_output_is_kept_once_it_was_edited(cli, case, output):
-    if "-out out.json" in case.words:
-        pytest.xfail("detector knows its JSON by its first and last bytes, and not by the record")
     assert cli(*case.words.split()).exit_code == 0
     edited = bytearray(output.read_bytes())
     edited[len(edited) // 2] ^= 1
