@@ -26,6 +26,11 @@ _WORD = re.compile(r"(?:h26[45])?(?:[A-Z]?[a-z]{0,14}|[A-Z]{1,8})\d?|\d{1,8}")
 _AFTER_A_LOGIN = re.compile(
     r"(?i)(/(?:admin|administrator|root|user|guest|viewer|operator|service|key|token|auth|pass|password|pwd)/)[^/]+"
 )
+# The folders that cameras have in their paths. Any other may be a password, as in /bob/secret/video.
+_USUAL_FOLDER = re.compile(
+    r"(?i)\d{1,3}|(?:cam|ch|channels?|h26[45]|live|main|media|mpeg|onvif|profile|streaming|streams?|sub|tracks?"
+    r"|unicast|video|[cs])_?\d{0,2}"
+)
 # Left out of the digest, so that a name outlasts a change of password.
 _PASSWORD = re.compile(r"(?i)((?<![a-z])(?:(?:login)?(?:pas|pass|passwd|password|pw|pwd)|u=[^&]{0,99}&p)=)[^&]*")
 # Such as ?channel=1&subtype=0. That is no secret, so a camera can have one name on every machine.
@@ -49,7 +54,7 @@ def without_secrets(url: str) -> str:
         place = url[: digest.start() - len("***")]
         scheme = _SCHEME.match(place)
         start = scheme.end() if scheme else len(place)
-        return (place[:start] + _without_keys(place[start:])).removesuffix("***") + url[len(place) :]
+        return (place[:start] + _without_keys(place[start:], url)).removesuffix("***") + url[len(place) :]
     start = scheme.end() if (scheme := _SCHEME.match(url)) else 0
     end = _login_end(url, start)
     login, rest = url[start:end], url[end:]
@@ -59,7 +64,7 @@ def without_secrets(url: str) -> str:
     settings = opener.search(url, end - len(doubtful))
     shown = url[end : settings.end() if settings else None]  # nothing, where the `@` may lie in the query
     if is_address(url):
-        shown = _without_keys(_without_tokens(shown))
+        shown = _without_keys(_without_tokens(shown), url)
     name = url[:start] + ("***" if login else "") + shown
     if shown == rest and not doubtful:
         return name
@@ -132,12 +137,17 @@ def _without_tokens(place: str) -> str:
     return host + slash + _TOKEN.sub("***", path[:name_at]) + path[name_at:]
 
 
-def _without_keys(place: str) -> str:
-    """Long runs that are not words, such as UUIDs, and what follows a folder like `admin`. An image keeps its name."""
+def _without_keys(place: str, url: str) -> str:
+    """Long runs that are not words, such as UUIDs, and folders that may be a password. An image keeps its name."""
     host, slash, path = place.partition("/")
     name_at = path.rfind("/") + 1 if suffix_of(path.partition("?")[0]) in IMAGE_SUFFIXES else len(path)
     masked = _LONG_RUN.sub(lambda run: run[0] if _is_words(run[0]) else "***", slash + path[:name_at])
-    return host + _AFTER_A_LOGIN.sub(r"\1***", masked) + path[name_at:]
+    masked = _AFTER_A_LOGIN.sub(r"\1***", masked)
+    if url.lower().startswith(("rtsp", "rtmp")):  # over HTTP, a folder is far more often just a folder
+        parts = masked.split("/")
+        parts[2:-1] = [part if not part or _USUAL_FOLDER.fullmatch(part) else "***" for part in parts[2:-1]]
+        masked = "/".join(parts)
+    return host + masked + path[name_at:]
 
 
 def _is_words(run: str) -> bool:

@@ -37,6 +37,12 @@ from darkparse.sources.listing import inputs_of
         ("http://host/live/5nPr7RCmueGTKMP7.flv", "http://host/live/***.flv***DIGEST"),
         ("http://cam/admin/secret/video", "http://cam/admin/***/video***DIGEST"),
         ("http://cam/admin/secret/a.jpg", "http://cam/admin/***/a.jpg***DIGEST"),
+        ("rtsp://cam/bob/secret/video", "rtsp://cam/bob/***/video***DIGEST"),
+        ("rtsp://cam/bob/1234/Streaming/channels/2?c=1", "rtsp://cam/bob/***/Streaming/channels/2?***DIGEST"),
+        ("rtmp://host/live/bob/secret/1", "rtmp://host/live/***/***/1***DIGEST"),
+        ("rtsp://cam/Streaming/Channels/101/", "rtsp://cam/Streaming/Channels/101/"),
+        ("rtsp://cam/h264/ch1/main/av_stream", "rtsp://cam/h264/ch1/main/av_stream"),
+        ("http://host/api/images/raw", "http://host/api/images/raw"),
         ("rtsp://cam/h264Preview_01_main", "rtsp://cam/h264Preview_01_main"),
         ("rtsp://a-long-name-4f9x7c2k.lan/front_door_camera_2", "rtsp://a-long-name-4f9x7c2k.lan/front_door_camera_2"),
         ("http://host/VID_20240105_120000.mp4", "http://host/VID_20240105_120000.mp4"),
@@ -85,10 +91,10 @@ def test_distinct_urls_stay_distinct():
 
 
 @pytest.mark.parametrize(
-    "form", ["rtsp://me:{}@cam/1?c=1", "http://cam/v?loginuse=me&loginpas={}", "http://c/?u=me&p={}"]
+    "pattern", ["rtsp://me:{}@cam/1?c=1", "http://cam/v?loginuse=me&loginpas={}", "http://c/?u=me&p={}"]
 )
-def test_a_name_outlasts_a_change_of_password(form):
-    assert without_secrets(form.format("hunter2")) == without_secrets(form.format("guess"))
+def test_a_name_outlasts_a_change_of_password(pattern):
+    assert without_secrets(pattern.format("hunter2")) == without_secrets(pattern.format("guess"))
 
 
 @pytest.fixture
@@ -139,6 +145,7 @@ def test_an_input_keeps_its_name_on_another_machine(move_to):
     ("url", "stored"),
     [
         ("http://host/admin/secret/a.jpg", "http://host/admin/secret/a.jpg"),
+        ("rtsp://cam/bob/secret/video", "rtsp://cam/bob/secret/video"),
         ("rtsp://me:pw@cam/abcd-1f3h-ij5l-mn7p", "rtsp://***@cam/abcd-1f3h-ij5l-mn7p"),
         ("http://host/abcd-1f3h-ij5l-mn7p/a.jpg?code=1234", "http://host/abcd-1f3h-ij5l-mn7p/a.jpg?***{}"),
         ("rtsp://cam/5nPr7RCmueGTKMP7/abcd-1f3h-ij5l-mn7p", "rtsp://cam/***/abcd-1f3h-ij5l-mn7p***{}"),
