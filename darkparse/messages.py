@@ -2,10 +2,12 @@
 
 from collections.abc import Collection, Iterable, Sequence
 
+_JOINERS = "\u200c\u200d"  # invisible, but part of Persian and Indic words and of emoji
+
 
 def printable(text: str) -> str:
     """Users' text with control characters spelled out, so that it cannot steer a terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() or char in _JOINERS else ascii(char)[1:-1] for char in text)
 
 
 def listed(items: Sequence[object], most: int) -> str:

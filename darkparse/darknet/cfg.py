@@ -174,7 +174,7 @@ def _as_meant(value: str, kind: Any) -> Any:
 
 
 def _unknown_word(word: str, known: tuple[str, ...]) -> str:
-    """A near spelling is often another function, as selu is to silu, so the advice starts from what was trained."""
+    """A similar name is often another function, as selu is to silu, so the advice starts from what was trained."""
     fallback, synonym = known[0], _SYNONYMS.get(re.sub(r"[-_ ]", "", word))
     if synonym in known:
         other = f"If another program trained them, write {synonym}, which is the same function."

@@ -1,6 +1,7 @@
 """When two lists of class names mean the same class."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Sequence
 
 LEFT_OUT = -1
@@ -11,13 +12,13 @@ _SYNONYMS = {"airplane": "aeroplane", "motorcycle": "motorbike", "couch": "sofa"
 
 
 def spelling(name: str) -> str:
-    """What two spellings of one class have in common."""
-    bare = re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", name.casefold())
+    """Without what may differ between two names of one class: case, separators and how accents are encoded."""
+    bare = re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFC", name).casefold())
     return _SYNONYMS.get(bare, bare)
 
 
 def numbering(names: Sequence[str]) -> Callable[[str], int]:
-    """A function that gives a name's number, or LEFT_OUT. The exact spelling goes before a loose one."""
+    """A function that gives a name's number, or LEFT_OUT. An exact match goes before a loose one."""
     backwards = list(enumerate(names))[::-1]
     exact, loose = {name: at for at, name in backwards}, {spelling(name): at for at, name in backwards}
     return lambda name: exact[name] if name in exact else loose.get(spelling(name), LEFT_OUT)

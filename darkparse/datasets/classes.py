@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
 from pathlib import Path
@@ -135,10 +136,11 @@ def classes_from_paths(
 
 def _named_in(path: Path, names: Sequence[str], number_of: Callable[[str], int]) -> list[int]:
     """Whole words go first. Darknet takes any part of the path, so that `cat` also claims `cattle`."""
-    words = {*re.split(r"[\W_]+", path.stem), *re.findall(r"\d+|[^\W\d_]+", path.stem)}
+    stem = unicodedata.normalize("NFC", path.stem)  # macOS splits accents off, and a word would end at each
+    words = {*re.split(r"[\W_]+", stem), *re.findall(r"\d+|[^\W\d_]+", stem)}
     if found := sorted({number_of(word) for word in words} - {LEFT_OUT}):
-        inside = [at for at, name in enumerate(names) if name in path.stem and names[found[0]] in name]
+        inside = [at for at, name in enumerate(names) if name in stem and names[found[0]] in name]
         return [max(inside, key=lambda at: len(names[at]))] if len(found) == 1 and inside else found
-    parts = [at for at, name in enumerate(names) if name in path.stem and not name.isdecimal()]
+    parts = [at for at, name in enumerate(names) if name in stem and not name.isdecimal()]
     parts = [at for at in parts if not any(names[at] in names[other] for other in parts if other != at)]
     return parts or [number for part in path.parts[-2::-1] if (number := number_of(part)) != LEFT_OUT][:1]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
@@ -98,7 +99,7 @@ def _wanted(names: Sequence[str], classes: Classes | None) -> list[int]:
 def _class_ids(names: Sequence[str], wanted: object) -> list[int]:
     text = str(wanted).strip()
     if isinstance(wanted, str):
-        for fold in (str, str.casefold):
+        for fold in (str, lambda name: unicodedata.normalize("NFC", name).casefold()):
             if named := [number for number, name in enumerate(names) if fold(name) == fold(text)]:
                 return named
     if text.isdecimal() and int(text) < len(names):

@@ -290,6 +290,11 @@ def test_classes_in_file_names():
         read_dataset("set").classes("valid", ["cat", "cattle", "dog", "hot_dog"])
 
 
+def test_accents_match_however_they_are_encoded():
+    write_images("set", ["1_the\u0301", "2_cafe\u0301"])  # as macOS writes them
+    assert read_dataset("set").classes("valid", ["caf\xe9", "th\xe9"]).class_id.tolist() == [1, 0]
+
+
 def test_paths_name_a_data_files_labels_and_its_names_are_shown():
     write_images("set", ["n01_a", "n02_b"])
     write("tags.list", "n01\nn02")

@@ -61,3 +61,7 @@ def test_wrong_thresholds_are_refused(conf):
 
 def test_lowering_brings_back_no_class():
     assert Criteria((0.05, 0.6, NEVER), 0.45, 0.5, True).lowered_to(0.1).thresholds == (0.05, 0.1, NEVER)
+
+
+def test_a_typed_accent_matches_one_that_is_encoded_apart():
+    assert class_thresholds(["cafe", "cafe\u0301"], {"caf\xe9": 0.5}, None) == (0.25, 0.5)
