@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from darkparse.darknet.name_matching import LEFT_OUT, numbering
 from darkparse.darknet.names import are_numbered, format_names, numbered
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, Split, read_dataset
@@ -59,9 +60,12 @@ def _read_splits(dataset: Dataset) -> tuple[dict[Split, Labels | Classified], Se
     read = dataset.labels if dataset.has_boxes(present[0]) else dataset.classes
     listed = [read(split).names for split in present]
     if all(map(are_numbered, listed)):
-        names: Sequence[str] = numbered(max(map(len, listed)))
+        names = numbered(max(map(len, listed)))
     else:
-        names = [*listed[0], *dict.fromkeys(name for own in listed[1:] for name in own if name not in listed[0])]
+        names = []
+        for own in listed:
+            number_of = numbering(names)
+            names += [name for name in own if number_of(name) == LEFT_OUT]
     return {split: read(split, names) for split in present}, names
 
 

@@ -52,3 +52,11 @@ def test_a_faulty_dataset_is_not_written(cli, here):
     (here / "set/0.txt").write_text("0 0.5 0.5 many\n")
     result = cli("check", "set", "--write", "out")
     assert result.exit_code == 1 and "Nothing is written" in result.stderr and not (here / "out").exists()
+
+
+def test_a_class_that_two_splits_write_differently_stays_one(cli, here):
+    write_coco(here / "set", "train", ["cat", "hot dog"], ["a.png"])
+    write_coco(here / "set", "valid", ["Hot_Dog", "owl"], ["b.png"])
+    cli("check", "set", "--write", "out")
+    written = read_dataset("out/obj.data").labels("valid")
+    assert (written.names, written.class_id.tolist()) == (("cat", "hot dog", "owl"), [1])
