@@ -48,8 +48,7 @@ def try_feature(name: str) -> Finding:
     except features.WrongError as error:
         return Finding(name, "wrong", str(error))
     except DarkparseError as error:
-        names_an_extra = "darkparse[" in str(error)
-        return Finding(name, "absent" if names_an_extra else "failed", str(error))
+        return Finding(name, "failed", str(error))
     except Exception as error:
         return Finding(name, "failed", f"{type(error).__name__}: {error}")
 
