@@ -59,5 +59,13 @@ def require_at_least(least: int, **values: int | None) -> None:
             raise ModelError(f"{name} must be {least} or more, not {value}.")
 
 
+def require_package(name: str, purpose: str) -> None:
+    """For a package that a server may do without. docs/install.md lists them."""
+    from importlib.util import find_spec
+
+    if not find_spec(name):
+        raise DarkparseError(f"{purpose} needs the package {name}. Install it, as with `pip install {name}`.")
+
+
 def warn(message: str) -> None:
     warnings.warn(message, DarkparseWarning, stacklevel=3)

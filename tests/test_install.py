@@ -23,6 +23,7 @@ CODES = ROOT / "weights/codes.jpg"
 BOTH = ["barcode", "qr"]
 # What docs/install.md tells the owner of an environment with its own onnxruntime and OpenCV to add.
 OTHER_DEPENDENCIES = re.search(r"pip install (av .*)", (ROOT / "docs/install.md").read_text())[1].split()
+NOT_FOR_DETECTING = ["av", "lxml", "matplotlib", "contourpy", "fonttools", "kiwisolver"]
 
 APP = """
 import sys, warnings
@@ -106,6 +107,27 @@ def test_detect_reads_an_image_a_tiff_a_video_and_a_camera(here, inputs, wheels,
         assert not list(here.glob(".venv/lib/*/site-packages/onnxruntime/capi/*cuda*"))
         assert "libGL" not in run("ldd", *here.glob(".venv/lib/*/site-packages/cv2/cv2*.so"))
     check_detect()
+
+
+def test_a_server_for_images_does_without_video_plots_and_xml(here, inputs, wheels):
+    install(OLDEST, wheels["light"])
+    run("uv", "pip", "uninstall", "--python", ".venv", *NOT_FOR_DETECTING)
+    detect = ".venv/bin/darkparse", "detect", "-m", "codes", "--format", "jsonl"
+    assert names_in(run(*detect, CODES, "rgba.tif")) == [BOTH] * 2
+    anchors = ".venv/bin/darkparse", "anchors", "-k", "1"
+    for folder, name, label in (("text", "a.txt", "0 0.5 0.5 0.2 0.2"), ("voc", "a.xml", "<annotation/>")):
+        (here / folder).mkdir()
+        shutil.copy(CODES, f"{folder}/a.jpg")
+        (here / folder / name).write_text(label)
+    for package, words in [
+        ("av", [*detect, "in.mp4"]),
+        ("matplotlib", [*detect, CODES, "-o", "drawn.jpg"]),
+        ("matplotlib", [*anchors, "text", "--plot", "anchors.png"]),
+        ("lxml", [*anchors, "voc"]),
+    ]:
+        result = subprocess.run(words, capture_output=True, text=True)
+        assert result.returncode == 1 and f"`pip install {package}`" in result.stderr
+        assert "Traceback" not in result.stderr
 
 
 def test_beside_your_own_onnxruntime_and_opencv(here, wheels):

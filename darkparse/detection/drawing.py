@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from darkparse.errors import OutputError
+from darkparse.errors import OutputError, require_package
 from darkparse.sources.opencv import cv2
 
 Colour = tuple[int, ...]
@@ -211,6 +211,7 @@ def _shades(colour: Colour) -> NDArray[np.uint8]:
 @lru_cache(maxsize=32)
 def _font(size: int) -> ImageFont.FreeTypeFont:
     """DejaVu Sans, which matplotlib ships, covers Latin, Greek and Cyrillic. Importing matplotlib would be slow."""
+    require_package("matplotlib", "The font of labels")
     spec = find_spec("matplotlib")
     assert spec and spec.origin
     return ImageFont.truetype(Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf", size)

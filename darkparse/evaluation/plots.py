@@ -6,12 +6,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
-from matplotlib.figure import Figure
 
 from darkparse.datasets.anchors import Clusters, shape_iou
 from darkparse.datasets.scoring import CURVE_RECALLS, Scores
+from darkparse.errors import require_package
 from darkparse.evaluation.tables import map_name
 from darkparse.files.paths import StrPath
 from darkparse.files.writing import atomic_path
@@ -87,6 +86,10 @@ def _draw_classes(axes: Any, scores: Scores) -> None:
 
 @contextmanager
 def panels(path: StrPath, count: int) -> Iterator[list[Any]]:
+    require_package("matplotlib", "A plot")
+    import matplotlib
+    from matplotlib.figure import Figure
+
     with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
         figure = Figure(figsize=(4 + 4 * count, 5), dpi=120, layout="constrained")

@@ -5,12 +5,14 @@ import io
 import math
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from darkparse.datasets.classes import ClassList
 from darkparse.datasets.faults import FaultError, Place
 from darkparse.datasets.formats.table import Corners, LabelTable, bounds, difficult_flag, joined
+from darkparse.errors import require_package
 
 Element: TypeAlias = Any  # lxml has no type annotations
 
@@ -121,8 +123,7 @@ def _cvat_corners(shape: Element) -> Corners:
 
 def _children(text: str, path: Path, tool: str, root_tag: str, tags: tuple[str, ...]) -> Iterator[Element]:
     """The root's children with these tags, each as soon as it is whole, so that a large file is never all in memory."""
-    from lxml import etree  # only datasets in XML pay for the import
-
+    etree = _etree()
     safely = {"resolve_entities": False, "load_dtd": False, "no_network": True}
     parser = etree.iterparse(
         io.BytesIO(text.encode()), tag=tags, encoding="utf-8", remove_comments=True, remove_pis=True, **safely
@@ -140,6 +141,15 @@ def _children(text: str, path: Path, tool: str, root_tag: str, tags: tuple[str, 
         raise FaultError(Place(path, cause.lineno or 1), problem, "Correct it.") from None
     if root is None:
         _checked_root(parser.root.getroottree(), path, tool, root_tag)
+
+
+@cache
+def _etree() -> Any:
+    """Only datasets in XML pay for the import."""
+    require_package("lxml", "A dataset in XML")
+    from lxml import etree
+
+    return etree
 
 
 def _checked_root(tree: Element, path: Path, tool: str, root_tag: str) -> Element:
