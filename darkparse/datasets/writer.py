@@ -9,7 +9,7 @@ from darkparse.darknet.name_matching import LEFT_OUT, numbering
 from darkparse.darknet.names import are_numbered, format_names, numbered
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, Split, read_dataset
-from darkparse.errors import OutputError, logger, warn
+from darkparse.errors import OutputError, logger, warn, warn
 from darkparse.files.paths import StrPath, user_path
 from darkparse.progress import progress_bar
 from darkparse.sources.images import read_image, write_image
@@ -24,7 +24,10 @@ def write_darknet(dataset: StrPath | Dataset, folder: StrPath) -> Path:
     if target.exists() and (not target.is_dir() or any(target.iterdir())):
         raise OutputError(f"{folder} exists already. Give a new or an empty folder.")
     splits, names = _read_splits(source)
-    temporary = target.with_name(f".{target.name}.{uuid.uuid4().hex[:12]}.part")
+    if any(map(str.isspace, str(target))):
+        warn(f"{target} has a space, which Darknet drops from a .data file's paths. For Darknet, write elsewhere.")
+    is_new = not target.exists()  # one that exists may be a mount point or the working folder, and has to stay
+    temporary = (target.parent if is_new else target) / f".{target.name}.{uuid.uuid4().hex[:12]}.part"
     try:
         temporary.mkdir(parents=True)
         texts = {"obj.names": format_names(names)}
@@ -39,9 +42,11 @@ def write_darknet(dataset: StrPath | Dataset, folder: StrPath) -> Path:
         for name, text in texts.items():
             (temporary / name).write_bytes(text.encode(errors="surrogateescape"))
         (temporary / "backup").mkdir()
-        if target.exists():
-            target.rmdir()
-        temporary.rename(target)
+        if is_new:
+            temporary.rename(target)
+        else:
+            for path in list(temporary.iterdir()):
+                path.rename(target / path.name)
     except OSError as cause:
         raise OutputError(f"Cannot write {folder}: {cause.strerror}. Check the path and the free space.") from None
     finally:

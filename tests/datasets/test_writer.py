@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -60,3 +61,11 @@ def test_a_class_that_two_splits_write_differently_stays_one(cli, here):
     cli("check", "set", "--write", "out")
     written = read_dataset("out/obj.data").labels("valid")
     assert (written.names, written.class_id.tolist()) == (("cat", "hot dog", "owl"), [1])
+
+
+def test_an_empty_folder_is_filled_and_not_replaced(cli, here, monkeypatch):
+    write_coco(here / "set", "train", ["cat"], ["a.png"])
+    (here / "my out").mkdir()
+    monkeypatch.chdir("my out")
+    assert "has a space, which Darknet drops" in cli("check", "../set", "--write", ".").stderr
+    assert sorted(path.name for path in Path().iterdir()) == ["backup", "obj.data", "obj.names", "train", "train.txt"]
