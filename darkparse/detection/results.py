@@ -92,6 +92,7 @@ class Detections:
             confidence=confidence if confidence.dtype.kind == "f" else confidence.astype(np.float32),
             class_id=class_id.astype(np.int64, copy=False),
             class_names=names.tolist() if isinstance(names, np.ndarray) else names,
+            columns=_as_columns(self.columns, len(xyxy)),
         )
 
     @classmethod
@@ -126,18 +127,14 @@ class Detections:
 
     @property
     def data(self) -> dict[str, NDArray[Any]]:
-        """The names and extra columns, in the form that supervision takes."""
+        """The names and extra columns, as supervision takes them."""
         return {"class_name": self.names, **self.columns}
 
     def with_columns(self, **columns: ArrayLike) -> Detections:
         """The same boxes with these columns added or replaced."""
-        arrays = {name: np.asarray(values) for name, values in columns.items()}
-        for name, array in arrays.items():
-            if name in _OWN_COLUMNS:
-                raise ModelError(f"Detections have a column '{name}' already. Choose another name.")
-            if array.shape[:1] != (len(self),):
-                raise ModelError(f"'{name}' needs a row for each of {len(self)} boxes, but has shape {array.shape}.")
-        arrays = {**self.columns, **arrays}
+        if taken := _OWN_COLUMNS.intersection(columns):
+            raise ModelError(f"Detections have a column '{min(taken)}' already. Choose another name.")
+        arrays = {**self.columns, **_as_columns(columns, len(self))}
         return unchecked_detections(self.xyxy, self.confidence, self.class_id, self.class_names, arrays)
 
     def suppress(self, iou: float = DEFAULT_IOU, *, across_classes: bool = False) -> Detections:
@@ -244,6 +241,14 @@ def unchecked_detections(
         xyxy=xyxy, confidence=confidence, class_id=class_id, class_names=class_names, columns=columns or {}
     )
     return found
+
+
+def _as_columns(columns: Mapping[str, ArrayLike], count: int) -> dict[str, NDArray[Any]]:
+    arrays = {name: np.asarray(values) for name, values in columns.items()}
+    for name, array in arrays.items():
+        if array.shape[:1] != (count,):
+            raise ModelError(f"'{name}' needs a row for each of {count} boxes, but has shape {array.shape}.")
+    return arrays
 
 
 def _numbers(name: str, values: Any) -> NDArray[Any]:

@@ -128,3 +128,10 @@ def test_another_detectors_lists_become_detections(names):
 def test_what_are_no_detections(arguments, cause):
     with pytest.raises(ModelError, match=cause):
         Detections(*arguments)
+
+
+def test_columns_given_to_the_constructor_are_checked_too():
+    boxes = [[0, 0, 1, 1], [0, 0, 2, 2]], [0.9, 0.8], [0, 0], ["dog"]
+    assert Detections(*boxes, {"depth": [5, 7]})[1].columns["depth"].tolist() == [7]
+    with pytest.raises(ModelError, match="'depth' needs a row for each of 2 boxes"):
+        Detections(*boxes, {"depth": [5, 7, 9]})
