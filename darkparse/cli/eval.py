@@ -124,7 +124,7 @@ def _print_classes(result: Scores | Accuracy) -> None:
 
 
 def _print_scores(scores: Scores, is_best: bool) -> None:
-    from darkparse.evaluation.tables import class_thresholds, map_name
+    from darkparse.evaluation.tables import conf_option, map_name
 
     _print_classes(scores)
     rule = f", from {scores.points} points," if scores.points else ""
@@ -140,7 +140,7 @@ def _print_scores(scores: Scores, is_best: bool) -> None:
     which = "the threshold with the best F1:" if is_best else "the threshold"
     click.echo(f"The columns from precision to IoU are at {which} --conf {scores.threshold}")
     if len(scores.classes) > 1:
-        click.echo(f"With each class at its own best: --conf {''.join(class_thresholds(scores))}")
+        click.echo(f"With each class at its own best: --conf {''.join(conf_option(scores))}")
 
 
 def _print_sizes(results: list[Any], detector: bool) -> None:

@@ -15,7 +15,7 @@ MAX_CFG_BYTES = 1_000_000
 
 Positive = Annotated[int, range(1, 2**31)]
 Count = Annotated[int, range(2**31)]
-Window = Annotated[int, range(1, 4097)]
+Extent = Annotated[int, range(1, 4097)]  # of a kernel, a stride or a dilation
 
 _Record = TypeVar("_Record")
 _NUMBER = re.compile(r"[-+]?(?:\d+(?:\.\d*)?|\.\d+)(?:[eE][-+]?\d+)?", re.ASCII)
@@ -29,7 +29,7 @@ _REMARK_AFTER_NUMBER = re.compile(r"\s[(A-Za-z]")
 
 
 @dataclass(frozen=True)
-class Entry:
+class CfgLine:
     key: str
     value: str
     line: int
@@ -46,7 +46,7 @@ class Section:
     header: str
     source: str
     line: int
-    entries: dict[str, list[Entry]] = field(default_factory=dict)
+    entries: dict[str, list[CfgLine]] = field(default_factory=dict)
 
     def place(self, key: str = "") -> str:
         """`file:line` of a key, or of the section if that key is not set."""
@@ -102,7 +102,7 @@ class Section:
         return f"{self.place(key)}: {problem}, so it is ignored." + (f" Did you mean '{likely}'?" if likely else "")
 
 
-def parse(text: str, source: str, *, headless: bool = False) -> tuple[list[Section], list[Entry]]:
+def parse(text: str, source: str, *, headless: bool = False) -> tuple[list[Section], list[CfgLine]]:
     """The sections, and the lines that are neither header, setting nor comment. A .data file is `headless`."""
     sections = [Section("data", "", source, 1)] if headless else []
     strays = []
@@ -123,10 +123,10 @@ def parse(text: str, source: str, *, headless: bool = False) -> tuple[list[Secti
                 "Check that this is the model's cfg."
             )
         elif not equals or _COMMENT.search(key):
-            strays.append(Entry(line, "", number))
+            strays.append(CfgLine(line, "", number))
         elif _bare(value):
             # Darknet deletes spaces and tabs only, so the key keeps any other blank that it was typed with.
-            entry = Entry(raw.partition("=")[0].strip(" \t"), value, number)
+            entry = CfgLine(raw.partition("=")[0].strip(" \t"), value, number)
             sections[-1].entries.setdefault("".join(key.split()).lower(), []).append(entry)
     return sections, strays
 

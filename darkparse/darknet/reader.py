@@ -12,7 +12,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from darkparse.darknet.cfg import MAX_CFG_BYTES, Entry, Section, keys_of, parse, shorten
+from darkparse.darknet.cfg import MAX_CFG_BYTES, CfgLine, Section, keys_of, parse, shorten
 from darkparse.darknet.layers import IGNORED_EVERYWHERE, LAYERS, REFUSED_EVERYWHERE, REFUSED_SECTIONS
 from darkparse.darknet.layers.base import Layer, Shape
 from darkparse.darknet.layers.heads import AnchoredHead, Region
@@ -171,7 +171,7 @@ def _check_keys(sections: list[Section], kinds: list[type[Layer]]) -> Iterator[s
         yield from section.check_keys(kind, (*kind.ignored, *IGNORED_EVERYWHERE, *kind.refused, *REFUSED_EVERYWHERE))
 
 
-def _check_strays(sections: list[Section], records: list[type], strays: list[Entry]) -> Iterator[str]:
+def _check_strays(sections: list[Section], records: list[type], strays: list[CfgLine]) -> Iterator[str]:
     """Darknet skips a line without `=`. That is harmless unless the line was meant as a setting or a header."""
     position = 0
     for stray in strays:

@@ -9,7 +9,7 @@ from darkparse.darknet.name_matching import LEFT_OUT, numbering
 from darkparse.darknet.names import are_numbered, format_names, numbered
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, Split, read_dataset
-from darkparse.errors import OutputError, logger, warn, warn
+from darkparse.errors import OutputError, logger, warn
 from darkparse.files.paths import StrPath, user_path
 from darkparse.progress import progress_bar
 from darkparse.sources.images import read_image, write_image

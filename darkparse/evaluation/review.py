@@ -45,12 +45,12 @@ class Review:
     boxes: Doubles | None
 
     def confusion(self, classes: Indices | None = None) -> Indices:
-        """Labels down and detections across, with a last row and column for none. `classes` picks some, in order."""
+        """A row a label and a column a prediction, and a last one of each for none. `classes` picks some, in order."""
         chosen = np.append(np.arange(len(self.names)) if classes is None else classes, NONE)
         position = np.full(len(self.names) + 1, -1)
         position[chosen] = np.arange(len(chosen))
-        down, across = position[self.label_class], position[self.found_class]
-        cells = (down * len(chosen) + across)[(down >= 0) & (across >= 0)]
+        row, column = position[self.label_class], position[self.found_class]
+        cells = (row * len(chosen) + column)[(row >= 0) & (column >= 0)]
         return np.bincount(cells, minlength=len(chosen) ** 2).reshape(len(chosen), -1)
 
     def cells(self) -> list[dict[str, Any]]:

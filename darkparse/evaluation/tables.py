@@ -47,7 +47,7 @@ def brief_table_of(result: Scores | Accuracy) -> tuple[list[str], list[list[str]
     return [table.columns[at] for at in kept], [[row[at] for at in kept] for row in table.present]
 
 
-def class_thresholds(scores: Scores) -> list[str]:
+def conf_option(scores: Scores) -> list[str]:
     """The pieces of a `--conf` for `detect`, as a shell takes it, that gives each class its best threshold."""
     counts = Counter(one.name for one in scores.classes)
     pieces = [f"{scores.threshold if scores.best_threshold is None else scores.best_threshold}"]

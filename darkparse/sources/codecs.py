@@ -95,7 +95,7 @@ class Encoded:
             self.declared_range = 0, 2**16 - 1  # its writer has scaled fewer bits up to the whole range
         if self._plugin == "Ppm":
             kind, *numbers = re.sub(rb"#[^\r\n]*", b" ", self._start(1 << 16)).split(maxsplit=4)
-            # OpenCV scales only the text forms of 8 bits.
+            # OpenCV scales only the text formats of 8 bits.
             if kind in (b"P5", b"P6") or (kind in (b"P2", b"P3") and int(numbers[2]) > 255):
                 self.declared_range = 0, int(numbers[2])
 

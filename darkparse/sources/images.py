@@ -60,9 +60,7 @@ def as_pixels(image: ImageLike, *, alpha: bool = False, pixel_range: PixelRange 
         return read_image(image, alpha=alpha, pixel_range=pixel_range)
     if isinstance(image, PillowImage):
         with _decoding("The PIL image"):
-            pixels = from_pillow(image, alpha)
-            if not alpha and image.has_transparency_data and is_flat(pixels):  # type: ignore[attr-defined]
-                pixels = on_background(from_pillow(image, alpha=True))
+            pixels = _visible(image, alpha)
         return in_8_bits(pixels, "The PIL image", pixel_range)
     hints = {
         type(None): " cv2.imread gives None for a file that it cannot read.",
@@ -132,9 +130,7 @@ def animation_frames(path: str) -> Iterator[tuple[NDArray[np.uint8], float]]:
         encoded = open_encoded(file, path)
         _check_size(encoded, MAX_IMAGE_PIXELS)
         for frame in ImageSequence.Iterator(encoded.header):
-            pixels = from_pillow(frame, alpha=False)
-            if frame.has_transparency_data and is_flat(pixels):
-                pixels = on_background(from_pillow(frame, alpha=True))
+            pixels = _visible(frame, alpha=False)
             yield in_8_bits(pixels, path, None), (frame.info.get("duration") or 100) / 1000  # as browsers show it
 
 
@@ -162,6 +158,13 @@ def write_image(path: StrPath, image: NDArray[np.uint8], kind: Kind | None = Non
     if not done:
         raise OutputError(f"Cannot write {path} as '{suffix}'. Use a suffix such as .jpg or .png.")
     write_whole(path, encoded.data, kind)
+
+
+def _visible(image: Any, alpha: bool) -> NDArray[Any]:
+    """A PIL image's pixels, on a background if it is drawn in an alpha that is not kept."""
+    pixels = from_pillow(image, alpha)
+    is_in_alpha = not alpha and image.has_transparency_data and is_flat(pixels)
+    return on_background(from_pillow(image, alpha=True)) if is_in_alpha else pixels
 
 
 def _check_size(encoded: Encoded, max_pixels: int) -> None:

@@ -13,7 +13,7 @@ import darkparse
 from darkparse.datasets.reader import read_dataset
 from darkparse.datasets.scoring import score
 from darkparse.detection.criteria import parse_conf
-from darkparse.evaluation.tables import class_thresholds
+from darkparse.evaluation.tables import conf_option
 from tests.datasets.samples import cvat, labelme, write, write_coco, xml
 from tests.nets import noise_image
 
@@ -66,7 +66,7 @@ def test_hidden_classes_are_scored(grid):
 def test_a_threshold_reaches_its_class_where_names_are_digits(grid):
     write("base.names", "+\n0")
     scores = darkparse.evaluate("base.cfg", "set", threshold=0.123)
-    assert parse_conf("".join(class_thresholds(scores))) == {"*": scores.best_threshold, "00": scores.best_threshold}
+    assert parse_conf("".join(conf_option(scores))) == {"*": scores.best_threshold, "00": scores.best_threshold}
     assert scores.best_threshold != 0.123
     assert len(darkparse.load("base.cfg").detect("set/a.jpg", "1,00=0.5")) == 32
 
@@ -85,7 +85,7 @@ def test_each_class_gets_a_threshold_that_detect_takes(shared, cli):
     model, voc = supplied(shared, "yolo-lite-voc"), shared / "data/datasets/voc100"
     labels = read_dataset(voc).labels("valid", model.names).subset(range(20))
     scores = darkparse.evaluate(model, labels)
-    frames = list(model.stream(labels.images, conf="".join(class_thresholds(scores)), clip=False))
+    frames = list(model.stream(labels.images, conf="".join(conf_option(scores)), clip=False))
     sizes = [(frame.width, frame.height) for frame in frames]
     own = score(labels, [frame.detections for frame in frames], sizes, threshold=0)
     gains = [ours.f1 - usual.f1 for ours, usual in zip(own.classes, scores.classes, strict=True)]

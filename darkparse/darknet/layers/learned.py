@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import ClassVar
 
-from darkparse.darknet.cfg import Count, Positive, Window
+from darkparse.darknet.cfg import Count, Extent, Positive
 from darkparse.darknet.layers.base import ActivationName, Layer, Misfit, ParameterShapes, Shape, sliding_shape
 from darkparse.darknet.layers.spatial import Strided
 
@@ -18,7 +18,7 @@ class Filters(Layer):
     """What convolutions and their transposes share."""
 
     filters: Positive = 1
-    size: Window = 1
+    size: Extent = 1
     pad: bool = False
     padding: Count = 0
     batch_normalize: bool = False
@@ -46,7 +46,7 @@ class Convolutional(Filters, Strided):
     }
 
     groups: Positive = 1
-    dilation: Window = 1
+    dilation: Extent = 1
     cbn: bool = False
     flipped: bool = False
     share_index: int | None = None
@@ -79,7 +79,7 @@ class Convolutional(Filters, Strided):
 class Deconvolutional(Filters):
     names = ("deconvolutional", "deconv")
 
-    stride: Window = 1
+    stride: Extent = 1
 
     def output_shape(self, x: Shape, /, *others: Shape) -> Shape:
         growth = self.size - self.stride - 2 * self.margin
@@ -128,8 +128,8 @@ class Local(Layer):
     names = ("local",)
 
     filters: Positive = 1
-    size: Window = 1
-    stride: Window = 1
+    size: Extent = 1
+    stride: Extent = 1
     pad: Count = 0
     activation: ActivationName = "logistic"
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Annotated, ClassVar
 
-from darkparse.darknet.cfg import Count, Positive, Window
+from darkparse.darknet.cfg import Count, Extent, Positive
 from darkparse.darknet.layers.base import ActivationName, Layer, Misfit, Shape, sliding_shape
 
 
@@ -11,9 +11,9 @@ from darkparse.darknet.layers.base import ActivationName, Layer, Misfit, Shape, 
 class Strided(Layer):
     """A window that moves by a stride, or by 1 and is then blurred at that stride."""
 
-    stride: Window = 1
-    stride_x: Window | None = None
-    stride_y: Window | None = None
+    stride: Extent = 1
+    stride_x: Extent | None = None
+    stride_y: Extent | None = None
     antialiasing: Annotated[int, range(3)] = 0
 
     @property
@@ -36,7 +36,7 @@ class Strided(Layer):
 
 @dataclass(frozen=True)
 class Pool(Strided):
-    size: Window | None = None
+    size: Extent | None = None
     padding: Count | None = None
 
     @property
@@ -97,7 +97,7 @@ class Reorg3d(Layer):
     names: ClassVar[tuple[str, ...]] = ("reorg3d",)
     refused: ClassVar = {"extra": "the extra outputs of Go networks", "flatten": "flattening to channels-last"}
 
-    stride: Window = 1
+    stride: Extent = 1
     reverse: bool = False
 
     def output_shape(self, x: Shape, /, *others: Shape) -> Shape:

@@ -19,7 +19,7 @@ from darkparse.datasets.labels import Doubles, Indices
 from darkparse.datasets.scoring import Scores
 from darkparse.evaluation.report.examples import Read, examples_of, file_names
 from darkparse.evaluation.review import NONE, Accuracy, Outcome, Review
-from darkparse.evaluation.tables import class_thresholds, map_name, percent, table_of
+from darkparse.evaluation.tables import conf_option, map_name, percent, table_of
 from darkparse.files.writing import write_whole
 
 PAGE_NAME = "index.html"
@@ -155,7 +155,7 @@ def _scores(result: Scores | Accuracy, classes: Indices) -> str:
     parts = _tag("thead", heading), _tag("tbody", *lines), _tag("tfoot", line(total[0], total))
     body = _tag("div", _tag("table", *parts, id="classes"), class_="scroll") + _limit_note(classes, MAX_CLASSES)
     if isinstance(result, Scores) and len(classes) < MAX_CLASSES:
-        option = _tag("code", "--conf ", html.escape("".join(class_thresholds(result))), id="thresholds")
+        option = _tag("code", "--conf ", html.escape("".join(conf_option(result))), id="thresholds")
         summary = _tag("summary", "The last column, each class's threshold with the best F1, for <code>detect</code>")
         body += _tag("details", summary, option)
     return body
@@ -181,10 +181,9 @@ def _curves(result: Scores, classes: Indices) -> str:
         )
         parts.append(_tag("polyline", title, points=_points(result.curves[number]), data_class=number))
     parts.append(_tag("polyline", points=_points(result.curves.mean(0)), class_="mean"))
-    plot = _tag(
+    return _tag(
         "svg", *parts, viewBox=f"-64 -12 {width + 86} {height + 58}", role="img", aria_label="Precision by recall"
     )
-    return plot
 
 
 def _points(precision: Doubles) -> str:
