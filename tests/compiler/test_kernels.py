@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 import threading
+import tracemalloc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -14,6 +15,9 @@ import numpy as np
 import pytest
 
 from darkparse.compiler.kernels import chain, quantized
+from darkparse.compiler.kernels.direct import Direct
+from darkparse.compiler.kernels.epilogue import Epilogue
+from darkparse.compiler.kernels.kernel import Window
 from darkparse.compiler.kernels.winograd.int16 import Int8Winograd
 from darkparse.compiler.plan import Declined
 from darkparse.compiler.target import this_cpu
@@ -306,3 +310,14 @@ def test_squeeze_and_excite_makes_no_pass_of_its_own_over_the_feature_map(seed, 
     )
     assert plan.kernels[-1].gate and [one.source.width for one in plan.kernels if str(one) == "mean"] == [1]
     np.testing.assert_allclose(found, expected, atol=1e-4 if precision == "fp32" else 2e-3)
+
+
+def test_preparing_a_large_input_takes_memory_in_proportion_to_its_tensors():
+    graph = ending_in(conv(conv(image_input(3, 1024, 1024), 3, 20), 20, 4))
+    calls = planned(graph, this_cpu(2)).schedule.calls
+    direct = Direct(this_cpu(2), calls[-1].kernel.sources, *[Window(1024, 1024, 3, before=1)] * 2, 4, Epilogue())
+    tracemalloc.start()
+    direct.constants(*calls[-1].parameters)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 1024 * 1024 * 4 * (3 + 20 + 4)

@@ -1,5 +1,7 @@
 import ctypes
+import mmap
 import sys
+from types import SimpleNamespace
 
 import pytest
 
@@ -59,3 +61,17 @@ def test_on_windows_the_code_is_for_the_process_and_not_its_host(monkeypatch, pr
 def test_a_frozen_application_is_not_started_again(monkeypatch):
     monkeypatch.setattr(sys, "frozen", True, raising=False)
     assert not can_start_python()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for macOS")
+def test_on_macos_code_is_written_as_the_hardened_runtime_demands(monkeypatch):
+    """Apple's steps: map with MAP_JIT (0x800), allow writing, write, forbid it, and flush the instruction cache."""
+    steps, real = [], mmap.mmap
+    system = SimpleNamespace(
+        pthread_jit_write_protect_np=steps.append, sys_icache_invalidate=lambda *_: steps.append("flush")
+    )
+    monkeypatch.setattr(mmap, "mmap", lambda file, size, flags, _: steps.append(flags) or real(file, size))
+    monkeypatch.setattr(ctypes, "CDLL", lambda _: system)
+    monkeypatch.setattr(sys, "platform", "darwin")
+    loaded = Executable(b"code")
+    assert steps == [mmap.MAP_PRIVATE | 0x800, False, True, "flush"] and ctypes.string_at(loaded.address, 4) == b"code"

@@ -227,7 +227,7 @@ def test_reading_a_net_again_prepares_nothing_and_shares_no_settings(files, monk
 
 def test_a_later_size_is_tuned_only_once_it_keeps_coming(files, monkeypatch):
     tuned, runner = [], dnn.engine.Runner
-    monkeypatch.setattr(dnn.engine, "Runner", lambda *given: tuned.append(given[3]) or runner(*given[:3], False))
+    monkeypatch.setattr(dnn.engine, "Runner", lambda *given, **_: tuned.append(given[3]) or runner(*given[:3], False))
     net = dnn.readNet(*files)
     for width in (8, 16, 24, 8, *[32] * 20):
         run(net, np.zeros((1, 3, 8, width)))

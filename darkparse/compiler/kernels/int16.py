@@ -87,6 +87,8 @@ def squared(pieces: Sequence[Vector], lanes: int, total: Vector | None = None) -
 
 def quantize(values: Vector, factor: Pointer) -> Vector:
     rounded = values.fma(factor.broadcast(values.lanes), ROUNDER)
+    if values.code.module.target.lanes < 16:  # LLVM finds the fewest instructions for each CPU from another spelling
+        return rounded.bitcast(I32).convert(I16)
     return rounded.bitcast(I16).shuffled(range(0, 2 * values.lanes, 2))
 
 
