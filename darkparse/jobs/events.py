@@ -1,7 +1,8 @@
 """Writing what happens at lines and zones, as it happens."""
 
+import codecs
 import json
-import mmap
+import re
 from collections.abc import Sequence
 from datetime import timedelta
 from pathlib import Path
@@ -19,6 +20,9 @@ Events = Sequence[tuple[str, Event]]
 
 _FIELDS = "kind", "place", "direction", "track_id", "name", "source", "frame", "time", "dwell", "occupancy", "timestamp"
 _HEADS = {"jsonl": "", "csv": ",".join(_FIELDS) + "\n"}
+# A last line that has only lost its line feed. The event of a live source ends in its timestamp.
+_WHOLE_LINE = {"jsonl": rb':\d\d"}\s*$|\r', "csv": rb'[+-]\d\d:\d\d"\s*$|\r'}
+_LONGEST_LINE = 1 << 20
 
 
 def has_content(path: Path, form: str) -> bool:
@@ -28,7 +32,8 @@ def has_content(path: Path, form: str) -> bool:
 
 def holds_events(path: Path, form: str) -> bool:
     opening = _HEADS[form].strip().encode() or b'{"kind": '
-    return opening.startswith(read_start(path, len(opening)).rstrip(b"\0"))
+    start = read_start(path, len(opening) + len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
+    return opening.startswith(start[: len(opening)].rstrip(b"\0"))
 
 
 class EventLog(ResultsWriter):
@@ -41,17 +46,24 @@ class EventLog(ResultsWriter):
         self, form: str, file: ResultsFile | None = None, record: JobRecord | None = None, appends: bool = False
     ) -> None:
         super().__init__(Format(lambda _: "", _HEADS[form]), file)
-        self._is_csv, self._record, self._appends = form == "csv", record, appends
+        self._form, self._record, self._appends = form, record, appends
         self._record_file: RecordFile | None = None
         self._entry = record.entries.pop() if record and record.entries else Entry()
         self._live: Frame | None = None  # the latest, which ties the source's clock to the wall's
 
     def begin(self) -> None:
-        if self._appends and (log := self._results) and log.size:  # a kill or a power cut may leave half a line
-            with log.path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
-                whole = content.rfind(b"\n") + 1
-            log.cut(whole)
-            self._is_begun = bool(whole)
+        """Drop the half of a line that a kill or a power cut may have left."""
+        if not (self._appends and (log := self._results) and log.size):
+            return
+        with log.path.open("rb") as file:
+            file.seek(max(0, log.size - _LONGEST_LINE))
+            last = file.read().rpartition(b"\n")[2]
+        if re.search(_WHOLE_LINE[self._form], last):
+            self._is_begun = True
+            self.write_text("\n")
+        else:
+            log.cut(log.size - len(last))
+            self._is_begun = bool(log.size)
 
     def add(self, events: Events, frame: Frame | None = None) -> None:
         """`frame` is the one that settled them, unless they come from earlier results or from the job's end."""
@@ -78,7 +90,7 @@ class EventLog(ResultsWriter):
             values["dwell"] = round(event.dwell, 3)
         if (live := self._live) and live.timestamp and live.source == source:
             values["timestamp"] = iso_8601(live.timestamp + timedelta(seconds=event.time - (live.time or 0)))
-        if self._is_csv:
+        if self._form == "csv":
             return csv_rows([map(values.get, _FIELDS)])
         fields = (name for name in _FIELDS if name == "direction" or values.get(name) is not None)
         return json.dumps({name: values[name] for name in fields}) + "\n"

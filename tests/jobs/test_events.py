@@ -4,6 +4,7 @@ import csv
 import json
 import subprocess
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from datetime import UTC, datetime, timedelta
 from itertools import cycle
@@ -270,6 +271,29 @@ def test_a_restarted_camera_job_refuses_another_line_or_source(ruler, here, came
         with pytest.raises(darkparse.OutputError, match=f"another job.*{cause}"):
             darkparse.Job(**options | change).run(model)
     assert (here / "log.jsonl").read_bytes() == before
+
+
+@pytest.mark.parametrize("name", ["e.jsonl", "e.csv"])
+def test_a_log_that_an_editor_saved_loses_no_event(ruler, here, camera, name):
+    model, log = darkparse.load(ruler), here / name
+    job = darkparse.Job(camera, lines=GATE, events=name)
+    run_until(job, model, lambda _: read(log))
+    whole = log.read_bytes()
+    for saved in (whole.strip(), b"\xef\xbb\xbf" + whole, whole.replace(b"\n", b"\r\n"), whole.replace(b"\n", b"\r")):
+        log.write_bytes(saved)
+        run_until(job, model, bool)
+        assert log.read_bytes() == saved.removesuffix(b"\n") + b"\n"
+
+
+def test_two_cameras_share_a_model_in_threads(ruler, here, camera):
+    model = darkparse.load(ruler, threads=1)
+
+    def watch(log):
+        run_until(darkparse.Job(f"{camera}/{log.stem}", lines=GATE, events=log), model, lambda _: read(log))
+        return read(log)[0]["source"]
+
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(watch, [here / "a.csv", here / "b.csv"])) == [f"{camera}/a", f"{camera}/b"]
 
 
 def test_a_csv_log_of_0_2_keeps_its_columns_and_takes_a_line(ruler, here, camera):

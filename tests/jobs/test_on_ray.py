@@ -44,7 +44,8 @@ def test_two_workers_give_what_a_local_run_gives(cli, here, track):
     else:
         spots.write_images(here / "in", 60)[7].write_text("broken")
         spots.write_video(here / "in/30.mp4", 20)
-    words = ["detect", "in", "-m", spots.write_detector(here), "--format", "jsonl", *["--track"] * track]
+    counting = ["--zone", "0,0,100%,0,100%,100%,0,100%", "--events", "e.csv", "--skip-still", "--blur"]
+    words = ["detect", "in", "-m", spots.write_detector(here), "--format", "jsonl", *counting * track]
     with tempfile.TemporaryDirectory() as short:  # the path of a socket has room for few letters
         job = subprocess.run(
             [*ISOLATED, *spots.COMMAND, *words, "--ray", "local", "-o", "out"],
@@ -54,8 +55,10 @@ def test_two_workers_give_what_a_local_run_gives(cli, here, track):
             timeout=200,
         )
     assert "Ray workers: 2," in job.stderr and len(spots.read_video("out/30.mp4")[0]) == 20
-    assert job.stdout == cli(*words).stdout and len(spots.records(job.stdout)) == 79
+    events = track and (here / "e.csv").read_text()
+    assert job.stdout == cli(*words, "--overwrite", "-o", "local").stdout and len(spots.records(job.stdout)) == 79
     if track:
-        assert job.returncode == 0 and job.stderr.split()[-3:] == ["all", "red", "2"]
+        assert job.returncode == 0 and job.stderr.split()[-5:] == ["all", "red", "2", "2", "2"]
+        assert events == (here / "e.csv").read_text() and events.count("\n") == 5
     else:
         assert "Skipped: in/7.png" in job.stderr and job.returncode == 1 and len(list(here.glob("out/*.png"))) == 59
