@@ -24,6 +24,7 @@ from darkparse.training.recipe import Recipe, frozen_layers
 ROLLING_MOMENTUM = 0.01
 
 _CHUNK = 1 << 15  # values updated at a time, so that every pass over them but the first stays in the cache
+_TEACHER_ALONE = 4  # a detector's rate suits the labels' deltas, which are several times those towards a teacher
 _DROPOUT = 3  # a random stream beside those of the batches
 
 _Array = NDArray[np.float32]
@@ -142,7 +143,7 @@ class Trainer:
         lessons = zip(distillations_of(self._network).values(), heads, self._teacher.outputs(batch.images), strict=True)
         from_teacher = [delta(head, wanted) for delta, head, wanted in lessons]
         if not self._teacher.labelled:
-            return from_teacher
+            return [delta * _TEACHER_ALONE for delta in from_teacher] if self._network.heads else from_teacher
         return [np.add(taught, labelled) for taught, labelled in zip(from_teacher, from_labels, strict=True)]
 
     def _forward(self, batch: Batch, number: int) -> tuple[list[_Array], list[tuple[Slot, _Array]]]:
