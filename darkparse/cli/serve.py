@@ -58,8 +58,9 @@ def command(
     """
     if not all(map(find_spec, ("starlette", "uvicorn", "python_multipart", "prometheus_client"))):
         raise DarkparseError("serve needs the serve extra. Install darkparse[serve].")
+    from darkparse.outputs.access import KEY_VARIABLE, bound_socket, read_key, url_of
     from darkparse.server.limits import Limits
-    from darkparse.server.listener import bound_socket, read_key, serve, url_of
+    from darkparse.server.listener import serve
 
     loading, limits = take_model_options(options), Limits()
     paths = loading.pop("model") or [None]
@@ -86,7 +87,9 @@ def command(
         except Exception as error:
             say(f"Error: {error} The server goes on as it was.")
 
-    with bound_socket(host, port, may_be_public=bool(key or no_key)) as listener, Interruptions() as stop:
+    remedy = f"Give --api-key-file or set {KEY_VARIABLE}. To let in everyone who can reach it, give --no-key."
+    listener = bound_socket(host, port, may_be_public=bool(key or no_key), key_remedy=remedy, option="--port or --host")
+    with listener, Interruptions() as stop:
         hangups = _queued_hangups()
         from darkparse.server.app import App, Detector, Settings
 

@@ -29,9 +29,10 @@ pytest.importorskip("starlette", reason="needs the serve extra")
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from darkparse.outputs.access import bound_socket
 from darkparse.server.app import App, Detector, Settings
 from darkparse.server.limits import Limits
-from darkparse.server.listener import bound_socket, serve
+from darkparse.server.listener import serve
 
 JPEG = cv2.imencode(".jpg", noise_image())[1].tobytes()
 DETECTION = "/v1/vision/detection"
@@ -59,7 +60,7 @@ def running(model, limits=None, **settings):
     """Gives the port."""
     limits, stop = limits or Limits(), Event()
     detector = Detector(model, ["base"], lambda conf: model.criteria(conf or 0.25), limits)
-    with bound_socket("127.0.0.1", 0, may_be_public=False) as listener:
+    with bound_socket("127.0.0.1", 0, may_be_public=False, key_remedy="", option="") as listener:
         thread = Thread(
             target=serve, args=(App(Settings([detector], **settings), limits), listener, limits, stop.is_set)
         )
