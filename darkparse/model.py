@@ -24,11 +24,11 @@ from darkparse.detection.criteria import (
     class_thresholds,
 )
 from darkparse.detection.decoder import Decoder
+from darkparse.detection.formulas import hierarchy_of
 from darkparse.detection.geometry import Placement, Resize
-from darkparse.detection.hierarchy import hierarchy_of
 from darkparse.detection.ops import ARRAYS
-from darkparse.detection.results import Detections, Prediction
-from darkparse.detection.sampling import Pixels, network_input
+from darkparse.detection.preprocessing import Pixels, network_input
+from darkparse.detection.results import Detections, Prediction, unchecked_detections
 from darkparse.detection.tiles import Tiling
 from darkparse.errors import ModelError, SourceError, logger, require_at_least, require_fractions
 from darkparse.files.paths import StrPath
@@ -38,8 +38,8 @@ from darkparse.runtime.devices import available_threads, choose_device
 from darkparse.runtime.forking import delaying_forks
 from darkparse.runtime.runner import Runner, choose_precision
 from darkparse.runtime.workers import LARGEST_BATCH, fair_share, spread
-from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import ImageLike, as_pixels
+from darkparse.sources.pixels import PixelRange, as_pixel_range
 from darkparse.zoo.class_names import Names
 from darkparse.zoo.loading import load_body
 from darkparse.zoo.locate import ModelFiles, locate
@@ -221,7 +221,7 @@ class Model:
         found = self._decoder.candidates(outputs, criteria.thresholds, criteria.hier)
         kept = self._decoder.survivors(found, placements, criteria.iou, criteria.clip)
         each = (kept.image == number for number in range(len(placements)))
-        return [Detections(kept.box[own], kept.score[own], kept.class_id[own], self.names) for own in each]
+        return [unchecked_detections(kept.box[own], kept.score[own], kept.class_id[own], self.names) for own in each]
 
     def rank(self, outputs: Sequence[Array], top: int = 5) -> list[Prediction]:
         """The last stage of `classify`. With a tree, every node competes with its absolute probability."""

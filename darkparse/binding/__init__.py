@@ -54,7 +54,7 @@ from darkparse.binding.redirect import Library, install
 from darkparse.detection import drawing
 from darkparse.detection.criteria import Criteria
 from darkparse.detection.geometry import Placement
-from darkparse.detection.sampling import Pixels, Plane
+from darkparse.detection.preprocessing import Pixels, Plane
 from darkparse.messages import printable
 from darkparse.sources.images import as_pixels
 

@@ -17,7 +17,7 @@ from darkparse.detection import formulas, nms
 from darkparse.detection.decoder import by_anchor
 from darkparse.detection.geometry import Placement, Resize, from_letterbox
 from darkparse.detection.ops import ARRAYS
-from darkparse.detection.sampling import Pixels, Plane, network_input
+from darkparse.detection.preprocessing import Pixels, Plane, network_input
 from darkparse.errors import ModelError, SourceError, warn
 from darkparse.model import Model
 from darkparse.sources.images import as_pixels

@@ -172,6 +172,6 @@ def _resumes(weights: str, flags: Mapping[str, str]) -> bool:
 
 
 def _command_line(words: Sequence[str]) -> str:
-    from darkparse.sources.addresses import without_secrets
+    from darkparse.sources.urls import without_secrets
 
     return printable(shlex.join(["darkparse", *map(without_secrets, words)]))

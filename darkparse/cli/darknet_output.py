@@ -16,8 +16,8 @@ import numpy as np
 from darkparse.darknet.layers.heads import GaussianYolo, Region, Yolo
 from darkparse.darknet.network import Network
 from darkparse.detection.criteria import Criteria
+from darkparse.detection.preprocessing import Pixels
 from darkparse.detection.results import Detections
-from darkparse.detection.sampling import Pixels
 from darkparse.errors import OutputError, SourceError, logger
 from darkparse.files.guard import OutputGuard
 from darkparse.files.writing import atomic_path, write_whole
@@ -28,7 +28,7 @@ from darkparse.outputs.frame import Frame
 from darkparse.outputs.window import Window
 from darkparse.sources.images import write_image
 from darkparse.sources.listing import Input
-from darkparse.sources.lists import arriving_mentions
+from darkparse.sources.lists import arriving_references
 
 if TYPE_CHECKING:
     from darkparse.datasets.scoring import Scores
@@ -131,7 +131,7 @@ def _answered(model: Model, criteria: Criteria, name: str, ext_output: bool) -> 
 def _asked_paths() -> Iterator[tuple[str, bool]]:
     """Each path, and whether the next has arrived too."""
     print(_PROMPT, end="", flush=True)
-    for names in arriving_mentions():
+    for names in arriving_references():
         for number, name in enumerate(names, 1):
             yield name, number < len(names)
             print(_PROMPT, end="", flush=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from darkparse.darknet.cfg import MAX_CFG_BYTES, Section, parse
 from darkparse.errors import CfgError, DarkparseError, ModelError
-from darkparse.files.paths import StrPath, find_mentioned
+from darkparse.files.paths import StrPath, find_referenced
 from darkparse.files.reading import is_binary, read_text
 
 MAX_NAMES_BYTES = 10_000_000
@@ -56,7 +56,7 @@ def names_file_of(data: Section) -> Path:
     key = "names" if "names" in data.entries else "labels"
     if not (reference := data.get(key, str)):
         raise data.error("there is no names= line. Add one, or give the names file itself.")
-    if not (path := find_mentioned(reference, Path(data.source))):
+    if not (path := find_referenced(reference, Path(data.source))):
         raise data.error(f"the names file {reference} is missing. Correct the path, or put it beside this file.", key)
     return path
 

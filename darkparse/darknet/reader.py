@@ -20,7 +20,7 @@ from darkparse.darknet.layers.spatial import Softmax
 from darkparse.darknet.network import MAX_TENSOR_VALUES, Net, Network, PlacedLayer, place
 from darkparse.darknet.tree import MAX_TREE_BYTES, Tree
 from darkparse.errors import CfgError, warn
-from darkparse.files.paths import StrPath, find_mentioned
+from darkparse.files.paths import StrPath, find_referenced
 from darkparse.files.reading import is_binary, read_start, read_text
 from darkparse.files.wrong_downloads import wrong_download
 
@@ -68,7 +68,7 @@ def tree_files(cfg: Path) -> list[Path]:
     """The class trees that a cfg refers to, as far as they exist."""
     sections, _ = parse(read_text(cfg, MAX_CFG_BYTES, CfgError, "replace"), str(cfg))
     references = (section.get("tree", str) for section in sections)
-    return [path for reference in references if reference and (path := find_mentioned(reference, cfg))]
+    return [path for reference in references if reference and (path := find_referenced(reference, cfg))]
 
 
 def _kinds(sections: list[Section], source: str) -> list[type[Layer]]:
@@ -225,7 +225,7 @@ def _read_tree(network: Network, cfg: Path) -> Tree | None:
     if not (users := _tree_users(network)):
         return None
     reference, placed = users[0]
-    if not (path := find_mentioned(reference, cfg)):
+    if not (path := find_referenced(reference, cfg)):
         raise placed.section.error(f"the tree file {shorten(reference)} is missing. Put it beside the cfg.", "tree")
     tree = Tree.parse(read_text(path, MAX_TREE_BYTES, CfgError), str(path))
     _check_tree(network, tree)

@@ -16,13 +16,12 @@ from darkparse.errors import DatasetError, SourceError
 from darkparse.files.reading import read_start
 from darkparse.files.record import is_ours
 from darkparse.progress import progress_bar
-from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.images import image_size, page_offsets, read_image
-from darkparse.sources.lists import read_list
-from darkparse.sources.mentions import IMAGE_FOLDERS, FolderContents, resolve
+from darkparse.sources.lists import IMAGE_FOLDERS, FolderContents, read_list, resolve
 from darkparse.sources.opencv import cv2
 from darkparse.sources.searching import files_in
 from darkparse.sources.suffixes import IMAGE_SUFFIXES, suffix_of
+from darkparse.sources.urls import is_url, without_secrets
 
 _ENDINGS = {".jpg": b"\xff\xd9", ".jpeg": b"\xff\xd9", ".png": b"IEND"}
 _TAIL = 64
@@ -68,7 +67,7 @@ def images_named(paths_and_places: Sequence[tuple[str, Place]], roots: Sequence[
 def _image(written: str, place: Place, found: Path | None, faults: Faults) -> Image:
     if found:
         return Image(found, place)
-    shown = without_secrets(written) if is_address(written) else written
+    shown = without_secrets(written) if is_url(written) else written
     problem = f"there is no image {shown if is_image(shown) else repr(shorten(shown))}"
     faults.add(FaultKind.MISSING_PICTURE, place, problem, "Correct the path or remove it.")
     return Image(Path(shown.replace("\\", "/")), place, exists=False)

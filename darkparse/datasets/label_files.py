@@ -19,7 +19,7 @@ from darkparse.datasets.formats import (
     unsupported,
 )
 from darkparse.datasets.images import Image
-from darkparse.sources.mentions import IMAGE_FOLDERS, FolderContents, above
+from darkparse.sources.lists import IMAGE_FOLDERS, FolderContents, above
 from darkparse.sources.suffixes import suffix_of
 
 LABEL_FOLDERS = ("labels", "annotations", "annots", "label")

@@ -15,9 +15,9 @@ from darkparse.datasets.faults import FaultError, Place
 from darkparse.datasets.formats import subsets_of
 from darkparse.datasets.label_files import LABEL_FOLDERS, is_annotation_file
 from darkparse.errors import CfgError, DatasetError, logger
-from darkparse.files.paths import find_mentioned
+from darkparse.files.paths import find_referenced, places
 from darkparse.files.reading import read_text
-from darkparse.sources.mentions import IMAGE_FOLDERS, FolderContents, above, places
+from darkparse.sources.lists import IMAGE_FOLDERS, FolderContents, above
 
 Split = Literal["train", "valid", "test"]
 
@@ -83,7 +83,7 @@ def from_data(path: Path) -> Layout:
             file = names_file_of(data)
             classes = ClassList(tuple(_names_in(file, data.get("classes", Positive))), str(file))
             # A detector's labels= is about something else, and is often gone.
-            if "labels" in data.entries and (tags_file := find_mentioned(data.get("labels", str), path)):
+            if "labels" in data.entries and (tags_file := find_referenced(data.get("labels", str), path)):
                 tags = tuple(_names_in(tags_file, len(classes.names)))
                 classes = classes._replace(tags=tags if len(tags) == len(classes.names) else None)
     except CfgError as problem:

@@ -16,7 +16,7 @@ from darkparse.detection import nms
 from darkparse.detection.criteria import DEFAULT_IOU
 from darkparse.errors import ModelError, require_fractions
 from darkparse.messages import counted, format_table
-from darkparse.sources.depth import as_pixel_range
+from darkparse.sources.pixels import as_pixel_range
 
 if TYPE_CHECKING:
     from darkparse.files.paths import StrPath

@@ -31,7 +31,7 @@ from darkparse.model import Model, load
 from darkparse.outputs.format_choice import names_a_format
 from darkparse.outputs.frame import Frame
 from darkparse.progress import progress_bar
-from darkparse.sources.mentions import IMAGE_FOLDERS
+from darkparse.sources.lists import IMAGE_FOLDERS
 
 _TIMED_IMAGES = 20
 

@@ -9,20 +9,19 @@ from darkparse.darknet.names import read_data
 from darkparse.detection.decoder import Candidates, Decoder
 from darkparse.detection.geometry import Placement
 from darkparse.detection.nms import iou
-from darkparse.detection.sampling import network_input
+from darkparse.detection.preprocessing import network_input
 from darkparse.errors import ModelError, SourceError
 from darkparse.export.int8 import Array, peaks, to_int8
-from darkparse.files.paths import StrPath, find_mentioned, user_path
+from darkparse.files.paths import StrPath, find_referenced, user_path
 from darkparse.graph.body import Body
 from darkparse.graph.builder import Graph, Node
 from darkparse.graph.protos import TensorProto
 from darkparse.messages import counted
 from darkparse.runtime.devices import available_threads
 from darkparse.runtime.session import Session
-from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.frames import pixels_of
-from darkparse.sources.listing import inputs_of
-from darkparse.sources.raw_frame import RawFrame
+from darkparse.sources.listing import RawFrame, inputs_of
+from darkparse.sources.pixels import PixelRange, as_pixel_range
 
 MAX_CALIBRATION_IMAGES = 128
 
@@ -78,7 +77,7 @@ def _training_list(source: StrPath) -> StrPath:
         return source
     data = read_data(path)
     written = [data.get(key, str) for key in ("train", "valid", "val", "test") if key in data.entries]
-    if found := next(filter(None, (find_mentioned(name, path) for name in written)), None):
+    if found := next(filter(None, (find_referenced(name, path) for name in written)), None):
         return found
     if written:
         raise SourceError(

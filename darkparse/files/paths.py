@@ -27,7 +27,7 @@ def places(reference: str, roots: Sequence[Path], *, keep: int = 1) -> Iterator[
     return (root / tail for tail in tails for root in roots)
 
 
-def find_mentioned(reference: str, source: Path) -> Path | None:
+def find_referenced(reference: str, source: Path) -> Path | None:
     """The file that a cfg or .data file names. Darknet looks from its working folder, which has rarely survived."""
     folder = source.absolute().parent
     # A bare obj.names in the current folder may well be another model's, so only `folder` is searched for the rest.

@@ -13,7 +13,7 @@ import numpy as np
 from darkparse.darknet.layers import heads, learned, merging, spatial
 from darkparse.darknet.layers.base import Shape
 from darkparse.darknet.network import Network, PlacedLayer
-from darkparse.detection.hierarchy import hierarchy_of
+from darkparse.detection.formulas import hierarchy_of
 from darkparse.graph.activations import ACTIVATIONS
 from darkparse.graph.builder import Value
 from darkparse.graph.ops import GraphOps

@@ -29,8 +29,8 @@ from darkparse.outputs.frame import Frame
 from darkparse.outputs.images import Annotated, Crops, EarlierCrops, Style
 from darkparse.outputs.places import OutputNames, outside_of, refuse_sharing
 from darkparse.outputs.results import ResultsFile, ResultsWriter, is_device
-from darkparse.sources.addresses import without_digest
 from darkparse.sources.listing import Input
+from darkparse.sources.urls import without_digest
 
 if TYPE_CHECKING:
     from darkparse.outputs.labels import LabelWriter

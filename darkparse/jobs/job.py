@@ -25,11 +25,11 @@ from darkparse.outputs.formats import box_records
 from darkparse.outputs.frame import Frame
 from darkparse.outputs.window import Window
 from darkparse.progress import progress_bar
-from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.frames import count_frames
 from darkparse.sources.listing import Input, arriving_inputs, inputs_of
 from darkparse.sources.live import connect
 from darkparse.sources.suffixes import suffix_of
+from darkparse.sources.urls import is_url, without_secrets
 from darkparse.tracking.counting import Tally
 from darkparse.tracking.tracker import sequence_of
 
@@ -204,7 +204,7 @@ class Job(JobOptions):
         is_live = bool(outputs.task.last_ids)
         events = None if is_live else outputs.events
         for line in outputs.earlier() if self.track else ():
-            source = without_secrets(line.source) if is_address(line.source) else line.source  # 0.1.0 masked less
+            source = without_secrets(line.source) if is_url(line.source) else line.source  # 0.1.0 masked less
             if is_live and (line.time or 0) < last_time:  # the job was restarted here
                 tally.finish()
             settled = tally.add(sequence_of(source, line.frame), line.frame, line.found, line.time, line.size)

@@ -33,7 +33,7 @@ from darkparse.sources.frames import (
     pixels_of,
     raw_frames_of,
 )
-from darkparse.sources.raw_frame import RawFrame
+from darkparse.sources.listing import RawFrame
 from darkparse.tracking.tracker import FrameTracker
 
 if TYPE_CHECKING:

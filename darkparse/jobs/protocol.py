@@ -7,10 +7,10 @@ from darkparse.darknet.network import Network
 from darkparse.darknet.sizes import Size
 from darkparse.detection.criteria import Classes, Conf, Criteria
 from darkparse.detection.geometry import Resize
+from darkparse.detection.preprocessing import Pixels
 from darkparse.detection.results import Detections, Prediction
-from darkparse.detection.sampling import Pixels
 from darkparse.graph.body import Body
-from darkparse.sources.depth import PixelRange
+from darkparse.sources.pixels import PixelRange
 from darkparse.zoo.locate import ModelFiles
 
 

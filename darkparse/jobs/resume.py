@@ -18,9 +18,9 @@ from darkparse.messages import counted
 from darkparse.outputs.formats import record as result_of
 from darkparse.outputs.frame import Frame
 from darkparse.outputs.images import Style
-from darkparse.sources.addresses import is_address, is_named_with_another_key, key_path, without_digest, without_secrets
 from darkparse.sources.frames import count_frames
 from darkparse.sources.listing import Input
+from darkparse.sources.urls import is_named_with_another_key, is_url, key_path, without_digest, without_secrets
 from darkparse.sources.video import declared_frames
 
 _AFRESH = "Choose another file, or start afresh with --overwrite alone."
@@ -212,12 +212,12 @@ class EarlierResults:
 
     def _current_names(self, sources: Sequence[str], inputs: Sequence[Input]) -> dict[str, str]:
         """Today's name for each URL, which an earlier release or another machine's key may have masked otherwise."""
-        urls = {self._key(origin.name): origin for origin in inputs if is_address(origin.location)}
+        urls = {self._key(origin.name): origin for origin in inputs if is_url(origin.location)}
         alike: dict[str, list[Input]] = defaultdict(list)
         for origin in urls.values():
             alike[without_digest(origin.name)].append(origin)
         names = {}
-        for source in filter(is_address, sources):
+        for source in filter(is_url, sources):
             name = without_secrets(source)
             origins = alike.get(without_digest(name), [])
             if self._key(name) in urls:
@@ -265,7 +265,7 @@ def _describes(entry: Entry, origin: Input) -> bool:
 
 
 def _is_path(source: str) -> bool:
-    return not (is_address(source) or source.isdecimal())
+    return not (is_url(source) or source.isdecimal())
 
 
 def _may_grow(earlier: Iterable[str], keys: Sequence[str]) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from starlette.exceptions import HTTPException
 
 from darkparse.detection.criteria import Criteria
-from darkparse.detection.sampling import Pixels
+from darkparse.detection.preprocessing import Pixels
 from darkparse.errors import ModelError, SourceError, logger
 from darkparse.jobs.pipeline import largest_batch
 from darkparse.model import Model

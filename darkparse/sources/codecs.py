@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from darkparse.errors import SourceError, warn
 from darkparse.files.wrong_downloads import wrong_download
-from darkparse.sources.depth import ORIENTATION_TAG, SIDEWAYS, from_pillow, upright
 from darkparse.sources.opencv import cv2
+from darkparse.sources.pixels import ORIENTATION_TAG, SIDEWAYS, from_pillow, upright
 
 MAX_PAGES = 100_000
 

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.errors import SourceError
-from darkparse.sources.depth import PixelRange
 from darkparse.sources.images import ImageLike, OpenFile, PillowImage, as_pixels, content_of, read_image
 from darkparse.sources.listing import Input, RawFrame, inputs_of
 from darkparse.sources.live import connect, live_frames
+from darkparse.sources.pixels import PixelRange
 from darkparse.sources.recorded import animated_frames, recorded_frames
 from darkparse.sources.video import Video, declared_frames
 

@@ -16,12 +16,12 @@ from darkparse.files.paths import StrPath, expanded
 from darkparse.files.record import Kind
 from darkparse.files.writing import write_whole
 from darkparse.messages import printable
-from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.codecs import Encoded, open_encoded
-from darkparse.sources.depth import PixelRange, from_pillow, in_8_bits, is_flat, on_background
 from darkparse.sources.download import download
 from darkparse.sources.opencv import cv2
+from darkparse.sources.pixels import PixelRange, from_pillow, in_8_bits, is_flat, on_background
 from darkparse.sources.suffixes import LIST_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from darkparse.sources.urls import is_url, without_secrets
 
 MAX_IMAGE_PIXELS = 250_000_000
 MAX_RECEIVED_BYTES = 200_000_000  # of an image from a URL or a pipe
@@ -211,7 +211,7 @@ def _file_of(image: EncodedImage) -> tuple[BinaryIO, str]:
     """A file that can seek, and its name for messages."""
     if isinstance(image, str | os.PathLike):
         path = os.fspath(image)
-        return (_downloaded(path), without_secrets(path)) if is_address(path) else (_open(path), path)
+        return (_downloaded(path), without_secrets(path)) if is_url(path) else (_open(path), path)
     if isinstance(image, bytes | bytearray | memoryview):
         return io.BytesIO(image), "The image"
     return io.BytesIO(content_of(image)), _name_of(image)

@@ -12,11 +12,11 @@ from urllib.parse import urlsplit
 
 from darkparse.errors import SourceError
 from darkparse.files.paths import StrPath, expanded
-from darkparse.sources.addresses import is_address, without_secrets
 from darkparse.sources.images import is_animation, page_offsets
-from darkparse.sources.lists import arriving_mentions, read_list
+from darkparse.sources.lists import arriving_references, read_list
 from darkparse.sources.searching import files_in, files_matching, pattern_root
 from darkparse.sources.suffixes import IMAGE_SUFFIXES, LIST_SUFFIXES, MEDIA_SUFFIXES, VIDEO_SUFFIXES, suffix_of
+from darkparse.sources.urls import is_url, without_secrets
 
 _ANIMATED_SUFFIXES = (".gif", ".png", ".webp", ".avif")
 
@@ -40,12 +40,12 @@ class Input:
     masked: str = ""  # a URL's name, kept because another machine of a cluster would give it another
 
     def __post_init__(self) -> None:
-        if not self.masked and is_address(self.location):
+        if not self.masked and is_url(self.location):
             object.__setattr__(self, "masked", without_secrets(self.location))
 
     @property
     def is_file(self) -> bool:
-        return self.kind in ("image", "video") and not is_address(self.location)
+        return self.kind in ("image", "video") and not is_url(self.location)
 
     @property
     def is_animation(self) -> bool:
@@ -87,7 +87,7 @@ def inputs_of(source: StrPath | int) -> list[Input]:
         return [Input(text.removeprefix("/dev/video"), "camera")]
     if text == "-":
         return list(chain.from_iterable(arriving_inputs()))
-    if is_address(text):
+    if is_url(text):
         return [_at_url(text)]
     if os.path.isdir(text):  # noqa: PTH112  (never raises)
         return _some(_inputs(files_in(text), text), f"{text} holds no images or videos")
@@ -111,7 +111,7 @@ def inputs_of(source: StrPath | int) -> list[Input]:
 def arriving_inputs() -> Iterator[list[Input]]:
     """What standard input lists, in the groups of whole lines in which it arrives."""
     references = None
-    for references in arriving_mentions():
+    for references in arriving_references():
         yield list(_inputs(references))
     if not references:
         raise SourceError("Standard input lists no paths. Give a path or a URL on each line.")
@@ -126,7 +126,7 @@ def _listed(list_file: Path) -> list[str]:
     """An entry that is missing stays as it is written, and is reported when its turn comes."""
     rows = read_list(list_file)
     if rows and not any(
-        path or is_address(reference) or suffix_of(reference) in MEDIA_SUFFIXES for reference, _, path in rows
+        path or is_url(reference) or suffix_of(reference) in MEDIA_SUFFIXES for reference, _, path in rows
     ):
         first = without_secrets(rows[0].reference[:200])
         raise SourceError(
@@ -137,7 +137,7 @@ def _listed(list_file: Path) -> list[str]:
 
 def _inputs(locations: Iterable[str], root: str | None = None) -> Iterator[Input]:
     for location in locations:
-        if is_address(location):
+        if is_url(location):
             yield _at_url(location)
         elif (suffix := suffix_of(location)) in (".tif", ".tiff"):
             yield from _pages(Input(location, "image", root))

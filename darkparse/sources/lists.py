@@ -11,8 +11,8 @@ from typing import NamedTuple
 from darkparse.errors import DarkparseError, SourceError, logger
 from darkparse.files.paths import expanded, places, user_path
 from darkparse.files.reading import read_text
-from darkparse.sources.addresses import is_address
 from darkparse.sources.suffixes import MEDIA_SUFFIXES, suffix_of
+from darkparse.sources.urls import is_url
 
 MAX_LIST_BYTES = 1_000_000_000
 IMAGE_FOLDERS = ("images", "jpegimages")
@@ -47,7 +47,7 @@ def read_list(path: Path, roots: Sequence[Path] = (), error: type[DarkparseError
     return listed
 
 
-def arriving_mentions() -> Iterator[list[str]]:
+def arriving_references() -> Iterator[list[str]]:
     """The paths and URLs on standard input, in the groups of whole lines in which they arrive."""
     unfinished = b""
     for chunk in chain(iter(lambda: sys.stdin.buffer.read1(_LONGEST_LINE), b""), [b"\n"]):  # type: ignore[union-attr]
@@ -100,7 +100,7 @@ def resolve(references: Sequence[str], roots: Sequence[Path]) -> list[Path | Non
     moved: set[str] = set()
     found: list[Path | None] = []
     for (written, slash, name), reference in zip(parts, references, strict=True):
-        if (folder := written + slash) not in candidates and not is_address(reference):
+        if (folder := written + slash) not in candidates and not is_url(reference):
             # A folder that is still there has not moved, so a file that it lacks is missing.
             candidates[folder] = [root / user_path(folder) for root in roots if listings.of(root / user_path(folder))]
             if not candidates[folder]:

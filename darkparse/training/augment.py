@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from darkparse.darknet.cfg import Count, Positive
 from darkparse.darknet.network import Network
 from darkparse.detection.nms import Floats
-from darkparse.detection.sampling import Pixels
+from darkparse.detection.preprocessing import Pixels
 from darkparse.sources.opencv import cv2
 from darkparse.training.recipe import require_within
 

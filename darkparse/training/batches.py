@@ -16,9 +16,9 @@ from numpy.typing import NDArray
 from darkparse.darknet.network import Network
 from darkparse.detection.nms import Floats, corners
 from darkparse.errors import ModelError
-from darkparse.sources.depth import PixelRange
 from darkparse.sources.images import read_image
 from darkparse.sources.opencv import cv2
+from darkparse.sources.pixels import PixelRange
 from darkparse.training.augment import Augmenter, Scene, Sides, mosaic
 from darkparse.training.losses.matching import Truths
 from darkparse.training.recipe import SIZE_PERIOD, Recipe, training_sizes

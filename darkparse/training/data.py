@@ -25,12 +25,12 @@ from darkparse.detection.geometry import choose_resize
 from darkparse.errors import CfgError, DatasetError, logger, warn
 from darkparse.evaluation.evaluate import evaluate
 from darkparse.evaluation.review import Accuracy
-from darkparse.files.paths import find_mentioned
+from darkparse.files.paths import find_referenced
 from darkparse.files.reading import read_text
 from darkparse.graph.body import Body, build_graph
 from darkparse.model import Model
-from darkparse.sources.depth import PixelRange, as_pixel_range
 from darkparse.sources.images import read_image
+from darkparse.sources.pixels import PixelRange, as_pixel_range
 from darkparse.training.batches import Example
 from darkparse.training.origin import names_beside
 from darkparse.zoo.locate import ModelFiles
@@ -220,6 +220,6 @@ def map_file(network: Network) -> Path | None:
         return None
     if not network.tree:
         raise section.error("training implements map= only together with tree=. Remove it.", "map")
-    if not (path := find_mentioned(written, Path(network.source))):
+    if not (path := find_referenced(written, Path(network.source))):
         raise section.error(f"the map file {shorten(written)} is missing. Put it beside the cfg.", "map")
     return path

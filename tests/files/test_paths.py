@@ -1,6 +1,6 @@
 import pytest
 
-from darkparse.files.paths import find_mentioned
+from darkparse.files.paths import find_referenced
 
 
 @pytest.mark.parametrize(
@@ -17,5 +17,5 @@ def test_a_path_is_tried_as_written_and_then_as_moved_with_its_file(here, refere
     for file in files:
         (here / file).parent.mkdir(parents=True, exist_ok=True)
         (here / file).touch()
-    path = find_mentioned(reference, here / "model/a.data")
+    path = find_referenced(reference, here / "model/a.data")
     assert (path and path.absolute()) == (found and here / found)

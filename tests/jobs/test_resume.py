@@ -11,7 +11,7 @@ from PIL import Image
 
 import darkparse
 from darkparse.jobs import job_record
-from darkparse.sources.addresses import without_secrets
+from darkparse.sources.urls import without_secrets
 from tests import spots
 from tests.servers import serving
 from tests.sources.test_live import camera

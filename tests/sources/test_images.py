@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from darkparse.errors import DarkparseWarning, OutputError, SourceError
-from darkparse.sources.depth import as_pixel_range
 from darkparse.sources.frames import parts_of, pixels_of
 from darkparse.sources.images import TooManyPixels, as_pixels, image_size, read_image, write_image
+from darkparse.sources.pixels import as_pixel_range
 from tests.nets import noise_image
 from tests.servers import serving
 
@@ -261,7 +261,7 @@ def test_what_is_no_range(value):
 def test_pillows_limit_on_pixels_is_not_ours(tmp_path, monkeypatch, name, mode):
     Image.fromarray(RGB).convert(mode).save(tmp_path / name)
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 1000)
-    monkeypatch.setattr("darkparse.sources.depth._BAND_VALUES", 500)
+    monkeypatch.setattr("darkparse.sources.pixels._BAND_VALUES", 500)
     assert_shows(read_image(tmp_path / name), RGB)
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from darkparse.darknet.tree import Tree
 from darkparse.datasets.labels import Indices
-from darkparse.detection.hierarchy import hierarchy_of
+from darkparse.detection.formulas import hierarchy_of
 from darkparse.detection.nms import Floats
 from darkparse.detection.ops import ARRAYS
 

@@ -28,7 +28,7 @@ from darkparse.messages import listed
 from darkparse.model import Model
 from darkparse.runtime.devices import available_threads
 from darkparse.runtime.runner import Runner
-from darkparse.sources.depth import as_pixel_range
+from darkparse.sources.pixels import as_pixel_range
 from darkparse.training.batches import Batches, Example
 from darkparse.training.checkpoint import Checkpoint, Setup, read_checkpoint
 from darkparse.training.data import TrainingData, held_out, read_training_data

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import darkparse
-from darkparse.detection import sampling
-from darkparse.detection.sampling import network_input
+from darkparse.detection import preprocessing
+from darkparse.detection.preprocessing import network_input
 from darkparse.errors import ModelError
 from tests import libdarknet
 from tests.nets import BASE_CFG, noise_image, write_case, write_model
@@ -18,7 +18,7 @@ def _either_way(request):
     """Large images, and all under OpenCV 4, are sampled by other code than small ones."""
     with pytest.MonkeyPatch.context() as patch:
         if request.param == "large":
-            patch.setattr(sampling, "_LONGEST_WARPED_SIDE", 0)
+            patch.setattr(preprocessing, "_LONGEST_WARPED_SIDE", 0)
         yield
 
 

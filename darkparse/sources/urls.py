@@ -41,7 +41,7 @@ _KEY_BYTES = 32
 _making_key = Lock()
 
 
-def is_address(text: str) -> bool:
+def is_url(text: str) -> bool:
     return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text))
 
 
@@ -60,10 +60,10 @@ def without_secrets(url: str) -> str:
     login, rest = url[start:end], url[end:]
     # What follows a slash in a login may be the host and a path that has an `@` in it.
     doubtful = login[login.partition("/")[0].rfind("@") + 1 :] if "/" in login else ""
-    opener = _SETTINGS if is_address(url) or login else _QUERY
+    opener = _SETTINGS if is_url(url) or login else _QUERY
     settings = opener.search(url, end - len(doubtful))
     shown = url[end : settings.end() if settings else None]  # nothing, where the `@` may lie in the query
-    if is_address(url):
+    if is_url(url):
         shown = _without_keys(_without_tokens(shown), url)
     name = url[:start] + ("***" if login else "") + shown
     if shown == rest and not doubtful:

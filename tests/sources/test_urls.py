@@ -7,13 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from darkparse.sources.addresses import (
+from darkparse.sources.listing import inputs_of
+from darkparse.sources.urls import (
     is_named_with_another_key,
     key_path,
     without_digest,
     without_secrets,
 )
-from darkparse.sources.listing import inputs_of
 
 
 @pytest.mark.parametrize(

@@ -1,1 +1,0 @@
-from darkparse.detection.formulas import hierarchy_of as hierarchy_of

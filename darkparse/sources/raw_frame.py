@@ -1,1 +1,0 @@
-from darkparse.sources.listing import RawFrame as RawFrame
