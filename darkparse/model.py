@@ -40,8 +40,7 @@ from darkparse.runtime.runner import Runner, choose_precision
 from darkparse.runtime.workers import LARGEST_BATCH, fair_share, spread
 from darkparse.sources.images import ImageLike, as_pixels
 from darkparse.sources.pixels import PixelRange, as_pixel_range
-from darkparse.zoo.class_names import Names
-from darkparse.zoo.loading import load_body
+from darkparse.zoo.loading import Names, load_body
 from darkparse.zoo.locate import ModelFiles, locate
 
 if TYPE_CHECKING:

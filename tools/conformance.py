@@ -10,7 +10,7 @@ from pathlib import Path
 
 import darkparse
 from darkparse.doctor import cases
-from darkparse.doctor.comparison import box_difference, layer_difference, model_of
+from darkparse.doctor.cases import box_difference, layer_difference, model_of
 from darkparse.graph.body import build_graph
 from darkparse.runtime.devices import available_threads, choose_device
 from darkparse.runtime.runner import Runner

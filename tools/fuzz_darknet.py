@@ -17,7 +17,7 @@ from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import read_weights
 from darkparse.detection.decoder import Decoder
 from darkparse.doctor import cases
-from darkparse.doctor.comparison import missing_box
+from darkparse.doctor.cases import missing_box
 from darkparse.graph.body import build_graph
 from darkparse.runtime.runner import Runner
 from darkparse.runtime.session import Session

@@ -1,7 +1,8 @@
-"""Class names, and the .data files that point at them."""
+"""Class names: their files, the .data files that point at them, and when two names mean the same class."""
 
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from darkparse.darknet.cfg import MAX_CFG_BYTES, Section, parse
@@ -12,6 +13,12 @@ from darkparse.files.reading import is_binary, read_text
 MAX_NAMES_BYTES = 10_000_000
 
 _IMAGENET_CLASSES, _IMAGENET_LIST = 1000, 21842  # Darknet's one list starts with the 1,000 that its classifiers use
+
+LEFT_OUT = -1
+CLASS_LIST_FILES = ("classes.names", "classes.txt", "obj.names", "_darknet.labels")  # as datasets call theirs
+
+# Darknet's coco.names keeps VOC's words for these, where COCO's own files do not.
+_SYNONYMS = {"airplane": "aeroplane", "motorcycle": "motorbike", "couch": "sofa", "tv": "tvmonitor"}
 
 
 def read_names(path: StrPath, classes: int | None = None, error: type[DarkparseError] = ModelError) -> list[str]:
@@ -65,3 +72,16 @@ def _name(line: str) -> str:
     """A line without what editors and spreadsheets add. `C#` and `item #2` are names, but ` # ` starts a comment."""
     name = re.split(r"\s#\s", line.strip(), maxsplit=1)[0].rstrip(",; \t")
     return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else name
+
+
+def spelling(name: str) -> str:
+    """Without what may differ between two names of one class: case, separators and how accents are encoded."""
+    bare = re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFC", name).casefold())
+    return _SYNONYMS.get(bare, bare)
+
+
+def numbering(names: Sequence[str]) -> Callable[[str], int]:
+    """A function that gives a name's number, or LEFT_OUT. An exact match goes before a loose one."""
+    backwards = list(enumerate(names))[::-1]
+    exact, loose = {name: at for at, name in backwards}, {spelling(name): at for at, name in backwards}
+    return lambda name: exact[name] if name in exact else loose.get(spelling(name), LEFT_OUT)

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from darkparse.darknet.name_matching import LEFT_OUT, numbering
-from darkparse.darknet.names import are_numbered, numbered
+from darkparse.darknet.names import LEFT_OUT, are_numbered, numbered, numbering
 from darkparse.darknet.network import Network
 from darkparse.darknet.sizes import Size
 from darkparse.datasets.anchors import check_fit, network_of

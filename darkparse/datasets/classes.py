@@ -11,8 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from darkparse.darknet.cfg import shorten
-from darkparse.darknet.name_matching import CLASS_LIST_FILES, LEFT_OUT, numbering
-from darkparse.darknet.names import are_numbered, numbered, read_names
+from darkparse.darknet.names import CLASS_LIST_FILES, LEFT_OUT, are_numbered, numbered, numbering, read_names
 from darkparse.datasets.faults import FaultError, FaultKind, Faults, Place
 from darkparse.datasets.images import Image
 from darkparse.datasets.labels import Classified, Indices

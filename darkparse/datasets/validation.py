@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from darkparse.darknet.cfg import shorten
-from darkparse.darknet.name_matching import LEFT_OUT, numbering
+from darkparse.darknet.names import LEFT_OUT, numbering
 from darkparse.datasets.classes import ClassList, renumber
 from darkparse.datasets.faults import FaultError, FaultKind, Faults, Place
 from darkparse.datasets.formats.table import CROWD, DIFFICULT, IN_PIXELS, LIKE_KEYPOINTS, LabelTable

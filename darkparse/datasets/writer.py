@@ -5,8 +5,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from darkparse.darknet.name_matching import LEFT_OUT, numbering
-from darkparse.darknet.names import are_numbered, format_names, numbered
+from darkparse.darknet.names import LEFT_OUT, are_numbered, format_names, numbered, numbering
 from darkparse.datasets.labels import Classified, Labels
 from darkparse.datasets.reader import Dataset, Split, read_dataset
 from darkparse.errors import OutputError, logger, warn

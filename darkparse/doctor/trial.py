@@ -15,7 +15,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from darkparse.doctor import cases, features
-from darkparse.doctor.comparison import LAYER_TOLERANCE, box_difference, layer_difference, model_of
+from darkparse.doctor.cases import LAYER_TOLERANCE, box_difference, layer_difference, model_of
 from darkparse.doctor.findings import Finding
 from darkparse.errors import DarkparseError, DeviceError, logger
 from darkparse.export.precision import to_fp16

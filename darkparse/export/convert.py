@@ -22,8 +22,7 @@ from darkparse.graph.body import Body
 from darkparse.graph.builder import Graph, Port
 from darkparse.graph.layouts import Layout, with_layout
 from darkparse.graph.metadata import PRECISIONS, describe
-from darkparse.zoo.class_names import Names
-from darkparse.zoo.loading import load_body
+from darkparse.zoo.loading import Names, load_body
 from darkparse.zoo.locate import locate
 
 if TYPE_CHECKING:

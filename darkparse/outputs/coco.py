@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from darkparse.darknet.name_matching import LEFT_OUT, numbering
+from darkparse.darknet.names import LEFT_OUT, numbering
 from darkparse.errors import DatasetError
 from darkparse.files.paths import StrPath
 from darkparse.files.reading import read_text

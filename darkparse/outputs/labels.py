@@ -14,8 +14,15 @@ from xml.etree import ElementTree
 
 import yaml
 
-from darkparse.darknet.name_matching import CLASS_LIST_FILES, spelling
-from darkparse.darknet.names import MAX_NAMES_BYTES, are_numbered, format_names, numbered, read_names
+from darkparse.darknet.names import (
+    CLASS_LIST_FILES,
+    MAX_NAMES_BYTES,
+    are_numbered,
+    format_names,
+    numbered,
+    read_names,
+    spelling,
+)
 from darkparse.errors import OutputError, logger
 from darkparse.files.guard import OutputGuard
 from darkparse.files.reading import read_text

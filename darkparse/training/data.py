@@ -9,8 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from darkparse.darknet.cfg import Section, shorten
-from darkparse.darknet.name_matching import LEFT_OUT, numbering
-from darkparse.darknet.names import are_numbered, numbered
+from darkparse.darknet.names import LEFT_OUT, are_numbered, numbered, numbering
 from darkparse.darknet.network import Network
 from darkparse.darknet.tree import MAX_TREE_BYTES
 from darkparse.darknet.weights import Weights

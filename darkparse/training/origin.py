@@ -18,7 +18,7 @@ from darkparse.files.reading import sha256_of
 from darkparse.messages import counted
 from darkparse.training.editing import anchors_of, edited, for_anchors, for_classes
 from darkparse.zoo import official
-from darkparse.zoo.class_names import found_names
+from darkparse.zoo.loading import found_names
 from darkparse.zoo.locate import ModelFiles, locate
 
 _NOTE = "# darkparse new fitted this cfg to these weights: "

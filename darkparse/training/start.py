@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 from darkparse.darknet.layers.heads import AnchoredHead, Head
 from darkparse.darknet.layers.learned import Deconvolutional
 from darkparse.darknet.layers.spatial import Dropout
-from darkparse.darknet.name_matching import LEFT_OUT, numbering
-from darkparse.darknet.names import numbered
+from darkparse.darknet.names import LEFT_OUT, numbered, numbering
 from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.darknet.weights import Arrays, Weights, layer_ends, read_header, read_weights
 from darkparse.datasets.labels import Indices

@@ -12,7 +12,7 @@ import pytest
 import darkparse
 from darkparse import binding as darknet
 from darkparse.doctor import cases as fixtures
-from darkparse.doctor.comparison import missing_box
+from darkparse.doctor.cases import missing_box
 from darkparse.errors import DarkparseError, DarkparseWarning
 from tests import libdarknet
 from tests.nets import BASE_CFG, noise_image, write_case, write_model

@@ -16,7 +16,7 @@ import darkparse
 from darkparse import dnn
 from darkparse.detection import nms
 from darkparse.doctor import cases as fixtures
-from darkparse.doctor.comparison import missing_box
+from darkparse.doctor.cases import missing_box
 from darkparse.errors import DarkparseError, DarkparseWarning
 from tests.nets import BASE_CFG, BASE_FLOATS, noise_image, weights_bytes, write_case, write_model
 

@@ -11,7 +11,7 @@ import pytest
 
 import darkparse
 from darkparse.doctor import cases
-from darkparse.doctor.comparison import missing_box
+from darkparse.doctor.cases import missing_box
 from tests.examples.running import EACH_KIND, EXAMPLES, REAL, REORG, assert_same, output_of, slow
 from tests.nets import CASES, write_case
 from tools import peers

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import darkparse
 from darkparse.doctor import cases as fixtures
-from darkparse.doctor.comparison import missing_box
+from darkparse.doctor.cases import missing_box
 from darkparse.errors import ModelError
 from tests.nets import BASE_CFG, CASES, noise_image, write_case, write_model
 from tools.parity import MODELS, parity, rows_of

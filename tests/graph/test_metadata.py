@@ -9,7 +9,7 @@ import pytest
 import darkparse
 from darkparse.detection.decoder import Decoder
 from darkparse.doctor import cases as fixtures
-from darkparse.doctor.comparison import missing_box
+from darkparse.doctor.cases import missing_box
 from darkparse.errors import DarkparseError, ModelError
 from darkparse.graph.metadata import read_body
 from tests import spots
