@@ -59,6 +59,7 @@ CASES = [
     Case("new small.cfg --data data -o out.cfg", "out.cfg", "small.cfg"),
     Case(f"{TRAIN} --weights small.weights", "run/small.weights", "small.weights", "refused"),
     Case(TRAIN, "run/small.names", "data/classes.names", "refused"),
+    Case("prune wide.cfg data --iterations 1 --threads 1 -o run", "run/wide.weights", "wide.weights", "refused"),
     Case("detector test spots.data spots.cfg spots.weights in/0.png -dont_show", "predictions.jpg", "in/0.png"),
     Case(
         "detector test spots.data spots.cfg spots.weights in/0.png -dont_show -out out.json", "out.json", "spots.data"
@@ -114,6 +115,9 @@ def originals(tmp_path_factory):
     small.write_squares(folder / "data", 6, 2)
     text = small.net(batch=2, max_batches=1) + small.POOL * 3 + small.HEAD + small.REGION
     write_model(folder, text, [0.1] * 56, "small")
+    wide = "[convolutional]\nfilters=96\nactivation=leaky\n" * 2  # with filters to prune
+    values = [number % 7 / 100 for number in range(96 * 4 + 96 * 97 + 14 * 97)]
+    write_model(folder, text.replace(small.HEAD, wide + small.HEAD), values, "wide")
     (folder / "list.txt").write_text("in/0.png\n")
     (folder / "spots.data").write_text("classes=2\nnames=spots.names\n")
     return folder

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from darkparse.cli.dataset_options import SPLITS, dataset_argument, output_options
-from darkparse.cli.options import PATH, size_option
+from darkparse.cli.options import PATH, SPLITS, dataset_argument, output_options, size_option
 from darkparse.cli.terminal import print_table, say
 from darkparse.files.guard import OutputGuard
 
@@ -27,7 +26,7 @@ if TYPE_CHECKING:
 @click.option("--sweep", is_flag=True, help="Also give mean IoU for k from 1 to 15.")
 @output_options
 def command(
-    dataset: str, split: Split | None, sweep: bool, form: str, plot: Path | None, overwrite: bool, **choices: Any
+    dataset: str, split: Split | None, sweep: bool, format_name: str, plot: Path | None, overwrite: bool, **choices: Any
 ) -> None:
     """Find the anchors that fit a dataset's boxes.
 
@@ -45,7 +44,7 @@ def command(
     if plot:
         OutputGuard([*labels.images, *source.files, choices["cfg"]], overwrite).check(plot, "plot")
     clusters = cluster_anchors(labels, sweep=sweep or bool(plot), **choices)
-    if form == "json":
+    if format_name == "json":
         click.echo(json.dumps(clusters.as_dict()))
     else:
         _print(clusters, sweep)

@@ -25,9 +25,15 @@ if TYPE_CHECKING:
     "--compare", "others", type=PATH, metavar="FILE", multiple=True, help="Compare with this int8 or fp16 file too."
 )
 @click.option("--layers", is_flag=True, help="Show each layer's kernel and time, or why it has no kernel.")
-@click.option("--format", "form", type=click.Choice(["table", "json"]), default="table")
+@click.option("--format", "format_name", type=click.Choice(["table", "json"]), default="table")
 def command(
-    image: str | None, seconds: float, conf: float, others: tuple[str, ...], layers: bool, form: str, **options: Any
+    image: str | None,
+    seconds: float,
+    conf: float,
+    others: tuple[str, ...],
+    layers: bool,
+    format_name: str,
+    **options: Any,
 ) -> None:
     """Time a model here: each stage, latency and throughput.
 
@@ -45,12 +51,12 @@ def command(
 
     model = load_announced(**options)
     if layers:
-        _print_layers(time_layers(model), form)
+        _print_layers(time_layers(model), format_name)
         return
     timings = time_model(model, image, seconds, conf)
     models = _in_each_precision(model, others, options)
     compared = compare_models(models, image, seconds / 2, conf) if models[1:] else []
-    if form == "json":
+    if format_name == "json":
         setting = {"model": model.files.model.name, "size": model.size, "device": model.device}
         click.echo(
             json.dumps(
@@ -110,8 +116,8 @@ def _print_comparison(compared: list[Comparison], answers: str) -> None:
     print_table(headings, rows, left=(0, 1))
 
 
-def _print_layers(layers: list[LayerTime], form: str) -> None:
-    if form == "json":
+def _print_layers(layers: list[LayerTime], format_name: str) -> None:
+    if format_name == "json":
         click.echo(json.dumps([asdict(layer) for layer in layers]))
         return
     rows = [

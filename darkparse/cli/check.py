@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from darkparse.cli.dataset_options import dataset_argument, format_option
-from darkparse.cli.options import PATH, size_option
+from darkparse.cli.options import PATH, dataset_argument, format_option, size_option
 from darkparse.cli.terminal import print_table
 from darkparse.errors import logger
 from darkparse.messages import counted, listed, printable
@@ -25,7 +24,7 @@ _SHOWN = 10  # of each kind
 @click.option("--write", type=PATH, metavar="DIR", help="Also copy it to this new folder, in Darknet's label format.")
 @format_option
 def command(
-    dataset: str, cfg: str | None, size: tuple[int, int] | None, show_all: bool, write: str | None, form: str
+    dataset: str, cfg: str | None, size: tuple[int, int] | None, show_all: bool, write: str | None, format_name: str
 ) -> None:
     """Find every fault in a dataset, and count its classes.
 
@@ -41,7 +40,7 @@ def command(
     from darkparse.datasets.checking import check_dataset
 
     findings = check_dataset(dataset, cfg, size=size)
-    if form == "json":
+    if format_name == "json":
         click.echo(json.dumps(findings.as_dict()))
     else:
         if findings.pictures:

@@ -13,12 +13,12 @@ from darkparse.outputs.format_choice import CLASSIFICATION_FORMATS, choose_forma
 @click.option("--top", type=click.IntRange(1), default=5, help="How many classes to show.")
 @click.option(
     "--format",
-    "form",
+    "format_name",
     type=click.Choice(CLASSIFICATION_FORMATS),
     help="The format of the results.  [default: table, or by the suffix of --results]",
 )
 @job_options
-def command(form: str | None, **options: Any) -> None:
+def command(format_name: str | None, **options: Any) -> None:
     """Name what images show, with a classifier. It takes the same sources as detect.
 
     \b
@@ -28,9 +28,9 @@ def command(form: str | None, **options: Any) -> None:
     """
     from darkparse.jobs.job import Job
 
-    form = choose_format(form, options["results"] and Path(options["results"]), CLASSIFICATION_FORMATS)
+    format_name = choose_format(format_name, options["results"] and Path(options["results"]), CLASSIFICATION_FORMATS)
     loading = take_model_options(options)
-    job = Job(**options, format=form or "table")
+    job = Job(**options, format=format_name or "table")
     job.listing  # noqa: B018  (a wrong path is reported before a model is fetched)
     model = load_announced(**loading)
     model.check_ranking(job.top)

@@ -25,7 +25,7 @@ from darkparse.messages import printable
 from darkparse.model import Model
 from darkparse.outputs import darknet_json
 from darkparse.outputs.frame import Frame
-from darkparse.outputs.window import Window
+from darkparse.outputs.window import PreviewWindow
 from darkparse.sources.images import write_image
 from darkparse.sources.listing import Input
 from darkparse.sources.lists import arriving_references
@@ -142,7 +142,7 @@ def _viewer(stack: ExitStack) -> Callable[[Frame, Pixels], bool] | None:
     if not sys.stdout.isatty():
         return None
     try:
-        window = Window()
+        window = PreviewWindow()
     except OutputError:
         logger.info("No window can be opened. The image is saved as %s.", _PREDICTIONS)
         return None

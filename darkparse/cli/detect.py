@@ -65,14 +65,14 @@ if TYPE_CHECKING:
 @click.option("--blur", is_flag=True, help="Blur what is inside the boxes.")
 @click.option(
     "--format",
-    "form",
+    "format_name",
     type=click.Choice(DETECTION_FORMATS),
     help="The format of the results.  [default: table, or by the suffix of --results]",
 )
 @job_options
 @click.option("--coco-ids", type=PATH, metavar="FILE", help="COCO annotations, whose ids --format coco should use.")
 @click.option("--ray", metavar="ADDRESS", help="Run on a Ray cluster: HOST:PORT, auto, or local to start one.")
-def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, form: str | None, **options: Any) -> None:
+def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, format_name: str | None, **options: Any) -> None:
     """Find objects in images, videos and live streams.
 
     A SOURCE is an image, a video, a folder, a pattern in quotes, a .txt list of paths (or - for a list on standard
@@ -93,7 +93,7 @@ def command(classes: tuple[str, ...], no_save: bool, no_labels: bool, form: str 
 
     loading = take_model_options(options)
     prints_table = not (options["results"] or options["events"] == "-")
-    job = Job(**options, format=form or ("table" if prints_table else None), labels=not no_labels)
+    job = Job(**options, format=format_name or ("table" if prints_table else None), labels=not no_labels)
     if job.is_one_image and job.format == "table" and not (job.output or no_save):
         job.output = _default_image(job)
     if job.blur and not (job.output or job.show or job.preview):

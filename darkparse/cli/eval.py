@@ -8,8 +8,7 @@ import click
 from click.core import ParameterSource
 
 from darkparse.cli import options
-from darkparse.cli.dataset_options import SPLITS, dataset_argument, output_options
-from darkparse.cli.options import FRACTION
+from darkparse.cli.options import FRACTION, SPLITS, dataset_argument, output_options
 from darkparse.cli.terminal import print_table, say
 from darkparse.detection.criteria import DEFAULT_IOU
 from darkparse.errors import ModelError
@@ -58,7 +57,7 @@ def command(
     split: Split | None,
     report: str | None,
     list_files: bool,
-    form: str,
+    format_name: str,
     plot: Path | None,
     **choices: Any,
 ) -> None:
@@ -71,7 +70,7 @@ def command(
       darkparse eval obj.data -m yolo-obj.cfg --report review
       darkparse eval obj.data -m yolo-obj.cfg --size 320,416,512,608
     """
-    if list_files and form != "json":
+    if list_files and format_name != "json":
         raise click.UsageError("--list-files adds to the JSON. Give --format json too.")
     from darkparse.datasets.reader import read_dataset
     from darkparse.evaluation.evaluate import evaluate, ground_truth
@@ -95,7 +94,7 @@ def command(
         model.settle(None if scoring["tile"] else len(truth))
     results = [evaluate(model, truth, report=report, list_files=list_files, **scoring)]
     results += [evaluate(model.at_size(size or model.size), truth, **scoring) for size in others]
-    if form == "json":
+    if format_name == "json":
         figures = [result.as_dict() for result in results]
         click.echo(json.dumps(figures[0] | ({"sizes": figures} if others else {})))
     elif others:

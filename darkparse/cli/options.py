@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
@@ -19,7 +20,7 @@ from darkparse.detection.criteria import (
     parse_conf,
 )
 from darkparse.errors import ModelError
-from darkparse.files.paths import expanded
+from darkparse.files.paths import expanded, user_path
 
 if TYPE_CHECKING:
     from darkparse.model import Model
@@ -148,3 +149,24 @@ def load_announced(**options: Any) -> Model:
     model = load(**options)
     say(f"Model: {model}")
     return model
+
+
+_PLOT_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+
+
+def _plot_path(text: str) -> Path:
+    if Path(text).suffix.lower() not in _PLOT_SUFFIXES:
+        raise ValueError(f"'{text}' must end in one of {', '.join(_PLOT_SUFFIXES)}.")
+    return user_path(text)
+
+
+dataset_argument = click.argument("dataset", type=PATH)
+format_option = click.option(
+    "--format", "format_name", type=click.Choice(["table", "json"]), default="table", help="How to print."
+)
+output_options = together(
+    format_option,
+    click.option("--plot", type=_plot_path, metavar="FILE", help="Also draw the results, as .png, .svg or .pdf."),
+    overwrite_option,
+)
+SPLITS = click.Choice(["train", "valid", "test"])

@@ -29,7 +29,7 @@ F32, I32, I16, I8 = NumberType("float", 4), NumberType("i32", 4), NumberType("i1
 
 
 @dataclass(frozen=True, eq=False)
-class Value:
+class Register:
     code: Function
     name: str
 
@@ -42,7 +42,7 @@ class Value:
         raise TypeError("This is known only when the code runs. Use `when` or `select`.")
 
 
-class Flag(Value):
+class Flag(Register):
     kind = "i1"
 
     def __and__(self, other: Flag) -> Flag:
@@ -58,7 +58,7 @@ class Flag(Value):
         return replace(yes, name=self.code.assign(f"select {self}, {yes}, {no}"))
 
 
-class Int(Value):
+class Int(Register):
     """A 64-bit integer. `//` and `%` are for numbers that are not negative."""
 
     kind = "i64"
@@ -111,7 +111,7 @@ class Int(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Pointer(Value):
+class Pointer(Register):
     """The address of numbers of one type. Adding to it steps over those."""
 
     type: NumberType = F32
@@ -171,7 +171,7 @@ class Pointer(Value):
 
 
 @dataclass(frozen=True, eq=False)
-class Vector(Value):
+class Vector(Register):
     """Some numbers of one type. A plain number beside one stands for itself in every lane. Integers wrap around."""
 
     lanes: int
@@ -267,8 +267,8 @@ Number = Int | int
 Factor = Vector | float
 
 
-def as_operand(value: Value | int) -> str:
-    return str(value) if isinstance(value, Value) else f"i64 {int(value)}"
+def as_operand(value: Register | int) -> str:
+    return str(value) if isinstance(value, Register) else f"i64 {int(value)}"
 
 
 class Module:
@@ -298,7 +298,7 @@ class Function:
     def __init__(self, module: Module) -> None:
         self.module = module
         self.lines: list[str] = []
-        self._arguments: list[Value] = []
+        self._arguments: list[Register] = []
         self._locals: list[str] = []
         self._block = "entry"
 

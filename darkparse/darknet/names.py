@@ -74,7 +74,7 @@ def _name(line: str) -> str:
     return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else name
 
 
-def spelling(name: str) -> str:
+def normalized_name(name: str) -> str:
     """Without what may differ between two names of one class: case, separators and how accents are encoded."""
     bare = re.sub(r"[\s_]|(?<=\w)-(?=\w)", "", unicodedata.normalize("NFC", name).casefold())
     return _SYNONYMS.get(bare, bare)
@@ -83,5 +83,5 @@ def spelling(name: str) -> str:
 def numbering(names: Sequence[str]) -> Callable[[str], int]:
     """A function that gives a name's number, or LEFT_OUT. An exact match goes before a loose one."""
     backwards = list(enumerate(names))[::-1]
-    exact, loose = {name: at for at, name in backwards}, {spelling(name): at for at, name in backwards}
-    return lambda name: exact[name] if name in exact else loose.get(spelling(name), LEFT_OUT)
+    exact, loose = {name: at for at, name in backwards}, {normalized_name(name): at for at, name in backwards}
+    return lambda name: exact[name] if name in exact else loose.get(normalized_name(name), LEFT_OUT)

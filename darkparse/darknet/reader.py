@@ -21,8 +21,7 @@ from darkparse.darknet.network import MAX_TENSOR_VALUES, Net, Network, PlacedLay
 from darkparse.darknet.tree import MAX_TREE_BYTES, Tree
 from darkparse.errors import CfgError, warn
 from darkparse.files.paths import StrPath, find_referenced
-from darkparse.files.reading import is_binary, read_start, read_text
-from darkparse.files.wrong_downloads import wrong_download
+from darkparse.files.reading import is_binary, read_start, read_text, wrong_download
 
 MAX_LAYERS = 5000
 MAX_SETTINGS = 200

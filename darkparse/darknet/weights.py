@@ -12,9 +12,8 @@ from darkparse.darknet.layers.learned import BatchNorm, Connected, Convolutional
 from darkparse.darknet.network import Network, PlacedLayer
 from darkparse.errors import WeightsError
 from darkparse.files.paths import StrPath, user_path
-from darkparse.files.reading import is_binary, read_start
+from darkparse.files.reading import is_binary, read_start, wrong_download
 from darkparse.files.writing import atomic_path
-from darkparse.files.wrong_downloads import wrong_download
 
 BATCH_NORM_EPSILON = 1e-5  # inside the root, as on every fork's GPU path, which is what weights were fitted to
 

@@ -27,13 +27,12 @@ from darkparse.datasets.label_files import (
     unsupported_labels_near,
 )
 from darkparse.datasets.labels import Classified, Labels
-from darkparse.datasets.splits import SPLIT_WORDS, WHOLE, Layout, Part
+from darkparse.datasets.splits import SPLIT_WORDS, WHOLE, DatasetLayout, Part
 from darkparse.datasets.splits import Split as Split
 from darkparse.datasets.validation import validate
 from darkparse.errors import DatasetError, logger, warn
 from darkparse.files.paths import StrPath, user_path
-from darkparse.files.reading import is_binary, read_start
-from darkparse.files.wrong_downloads import wrong_download
+from darkparse.files.reading import is_binary, read_start, wrong_download
 from darkparse.messages import listed
 
 _GLANCE = 100  # images that nearly always tell
@@ -48,7 +47,7 @@ class Dataset:
     `names` below are a model's class names. With them, classes are matched by name and numbered as in the model.
     """
 
-    layout: Layout
+    layout: DatasetLayout
     checksums: Checksums = field(default_factory=dict, repr=False, compare=False)
     """Of the images that have been decoded so far."""
 

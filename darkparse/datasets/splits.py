@@ -52,7 +52,7 @@ class Part(NamedTuple):
         raise FaultError(self.place, f"there is no {self.written}", "Correct the path.")
 
 
-class Layout(NamedTuple):
+class DatasetLayout(NamedTuple):
     """`splits` has some of the keys of SPLIT_WORDS, or only WHOLE.
 
     `trained_on_valid` is for VOC, whose val list is part of what its models train on. `unread_setting` is the error for
@@ -68,7 +68,7 @@ class Layout(NamedTuple):
     class_folders: Sequence[Part] = ()
 
 
-def from_data(path: Path) -> Layout:
+def from_data(path: Path) -> DatasetLayout:
     try:
         data = read_data(path)
         roots = (path.parent, Path(), above(path.parent))
@@ -96,10 +96,10 @@ def from_data(path: Path) -> Layout:
         unread = FaultError(place, "difficult= is not read", "Remove it, and use VOC's XML, which marks them.")
     lines = data.entries.get("class_folders", ())[:1]
     folders = [Part(data.get("class_folders", str), Place(path, entry.line), roots) for entry in lines]
-    return Layout(path, splits, classes, unread_setting=unread, class_folders=folders)
+    return DatasetLayout(path, splits, classes, unread_setting=unread, class_folders=folders)
 
 
-def from_yaml(path: Path) -> Layout:
+def from_yaml(path: Path) -> DatasetLayout:
     """The file that ultralytics reads. Its `download` script is never run."""
     settings, lines = _load_yaml(path)
     folder = path.parent
@@ -118,10 +118,12 @@ def from_yaml(path: Path) -> Layout:
     if not splits:
         raise FaultError(Place(path, 1), "there is no train: or val: key", "Add one that names a folder or a list.")
     classes = _yaml_classes(settings.get("names"), path, lines.get("names", 1))
-    return Layout(path, splits, classes, class_folders=parts("class_folders") if settings.get("class_folders") else ())
+    return DatasetLayout(
+        path, splits, classes, class_folders=parts("class_folders") if settings.get("class_folders") else ()
+    )
 
 
-def from_folder(folder: Path) -> Layout:
+def from_folder(folder: Path) -> DatasetLayout:
     described = sorted(path for path in folder.glob("[!.]*.data") if path.is_file()) or _dataset_yamls(folder)
     if len(described) == 1:
         logger.info("Reading %s.", described[0])
@@ -140,13 +142,13 @@ def from_folder(folder: Path) -> Layout:
     if (project := folder / "annotations.xml").is_file():
         splits = _subsets(project) or splits
     is_voc = "test" in splits and Path(splits["test"][0].written).parent.name == "Main"
-    return Layout(folder, splits or {WHOLE: [Part.at(folder)]}, classes_near(folder), trained_on_valid=is_voc)
+    return DatasetLayout(folder, splits or {WHOLE: [Part.at(folder)]}, classes_near(folder), trained_on_valid=is_voc)
 
 
-def from_file(path: Path) -> Layout:
+def from_file(path: Path) -> DatasetLayout:
     """A list of images or an annotation file."""
     classes = None if path.suffix.lower() == ".json" else classes_near(path.parent)
-    return Layout(path, _subsets(path) or {WHOLE: [Part.at(path)]}, classes)
+    return DatasetLayout(path, _subsets(path) or {WHOLE: [Part.at(path)]}, classes)
 
 
 def classes_near(folder: Path) -> ClassList | None:

@@ -79,7 +79,7 @@ class Detections:
             )
         if isinstance(names, Mapping) and all(isinstance(key, Integral) for key in names):
             names = [names.get(number, str(number)) for number in range(max(names, default=-1) + 1)]
-        if isinstance(names, Mapping) or not isinstance(names, Sequence | np.ndarray):
+        if isinstance(names, Mapping | str) or not isinstance(names, Sequence | np.ndarray):
             raise ModelError(f"The class names must be a list, or a dict by class id, not {type(names).__name__}.")
         limit = len(names) or np.inf  # scoring needs no names
         if not (is_known := (class_id >= 0) & (class_id < limit) & (class_id == np.floor(class_id))).all():

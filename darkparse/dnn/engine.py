@@ -70,7 +70,7 @@ class _Plan(NamedTuple):
     regions: dict[int, _Region]
 
 
-class Engine:
+class NetEngine:
     """Gives the output of any of OpenCV's layers, at any input size. It may be shared between threads."""
 
     def __init__(self, network: Network, weights: Weights) -> None:

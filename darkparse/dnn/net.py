@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from darkparse.darknet.reader import read_network
 from darkparse.darknet.weights import read_weights
 from darkparse.dnn.columns import column
-from darkparse.dnn.engine import Array, Engine
+from darkparse.dnn.engine import Array, NetEngine
 from darkparse.dnn.layers import Layer
 from darkparse.errors import DarkparseError, DeviceError, warn
 from darkparse.files.paths import user_path
@@ -26,7 +26,7 @@ from darkparse.zoo.locate import files_at
 
 _LARGEST_KEPT = 64 << 20  # bytes of cfg and weights, which is enough for every tiny YOLO
 
-_kept: deque[tuple[list[Path | bytes], Engine]] = deque(maxlen=4)
+_kept: deque[tuple[list[Path | bytes], NetEngine]] = deque(maxlen=4)
 _opencv_read_net = cv2.dnn.readNet  # taken before `install` replaces it
 
 
@@ -49,7 +49,7 @@ def as_dnn_error() -> Iterator[None]:
 class Net:
     """Make one with `readNet` or `readNetFromDarknet`. As in OpenCV, one thread uses it at a time."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: NetEngine) -> None:
         self._engine, self._layers = engine, engine.layers
         self._device = "auto"
         self._blob: Array | None = None
@@ -192,7 +192,7 @@ def _as_source(source: Any) -> Path | bytes:
     return bytes(source) if _is_buffer(source) else user_path(os.fsdecode(source))
 
 
-def _engine_of(sources: list[Path | bytes]) -> Engine:
+def _engine_of(sources: list[Path | bytes]) -> NetEngine:
     """Scripts often read their net anew for each request, so the last few small ones are kept, by their content."""
     contents = _contents_to_keep(sources)
     if not contents:
@@ -213,14 +213,14 @@ def _contents_to_keep(sources: list[Path | bytes]) -> list[bytes]:
     return [] if b"tree" in min(contents, key=len) else contents
 
 
-def _read(sources: list[Path | bytes]) -> Engine:
+def _read(sources: list[Path | bytes]) -> NetEngine:
     with TemporaryDirectory() as folder:
         temporary = Path(folder, "buffer.cfg"), Path(folder, "buffer.weights")
         files = files_at(*map(_as_path, sources, temporary))
         if files.converted:
             raise DnnError(f"{files.model} is an ONNX file. Give a cfg and its weights, or use readNetFromONNX.")
         network = read_network(files.model)
-        return Engine(network, read_weights(files.required_weights(), network))
+        return NetEngine(network, read_weights(files.required_weights(), network))
 
 
 def _as_path(source: Path | bytes, temporary: Path) -> Path:

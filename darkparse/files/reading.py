@@ -1,4 +1,4 @@
-"""Reading users' files, with a clear error for each way that fails."""
+"""Reading users' files, with a clear error for each way that fails, such as a web page downloaded in a file's place."""
 
 import json
 import os
@@ -7,7 +7,18 @@ from pathlib import Path
 
 from darkparse.errors import DarkparseError
 from darkparse.files.paths import StrPath, user_path
-from darkparse.files.wrong_downloads import wrong_download
+
+_WRONG_DOWNLOADS = {
+    rb"(?is)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": (
+        "a web page. Download it again from its raw link (on GitHub, the Raw button)"
+    ),
+    rb"PK\x03\x04.{26}[^/]*/data\.pkl": "a PyTorch checkpoint, which darkparse does not read",
+    rb"PK\x03\x04": "a ZIP archive. Unpack it first",
+    rb"\x1f\x8b\x08": "a gzip archive. Unpack it first",
+    rb"7z\xbc\xaf|Rar!\x1a|\xfd7zXZ|BZh\d1AY|\x28\xb5\x2f\xfd|.{257}ustar(\x0000|  \0)": "an archive. Unpack it first",
+    rb"\x89HDF": "a Keras or other HDF5 file, which darkparse does not read",
+    rb"\{\\rtf": "a rich-text document. Save it as plain text",
+}
 
 
 def read_start(path: StrPath, count: int, error: type[DarkparseError] = DarkparseError) -> bytes:
@@ -45,3 +56,10 @@ def is_binary(path: StrPath, error: type[DarkparseError] = DarkparseError) -> bo
     """Whether a file holds numbers rather than text. This tells weights from a cfg whatever they are called."""
     start = read_start(path, 4096, error)
     return "\0" in start.decode(json.detect_encoding(start), "replace")
+
+
+def wrong_download(start: bytes) -> str | None:
+    """What a file that starts with these bytes really is, and what to do, if it is a well-known wrong download."""
+    if pointer := re.match(rb"version https://git-lfs.*?\bsize (\d{1,18})", start, re.DOTALL):
+        return f"a Git LFS pointer to a file of {int(pointer[1]):,} bytes. Fetch that with `git lfs pull`"
+    return next((kind for pattern, kind in _WRONG_DOWNLOADS.items() if re.match(pattern, start, re.DOTALL)), None)

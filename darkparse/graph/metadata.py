@@ -20,8 +20,7 @@ from darkparse.detection.geometry import choose_resize
 from darkparse.detection.nms import distance_exponent
 from darkparse.errors import DarkparseError, ModelError
 from darkparse.files.paths import StrPath
-from darkparse.files.reading import read_start
-from darkparse.files.wrong_downloads import wrong_download
+from darkparse.files.reading import read_start, wrong_download
 from darkparse.graph.body import Body, between
 from darkparse.graph.builder import Graph, Port
 from darkparse.graph.layouts import Layout

@@ -22,7 +22,7 @@ from darkparse.jobs.job_record import JobRecord, Journal, ResultLine, result_lin
 from darkparse.jobs.options import JobOptions
 from darkparse.jobs.protocol import JobModel
 from darkparse.jobs.resume import EarlierResults, Remaining
-from darkparse.jobs.task import Task
+from darkparse.jobs.task import FrameTask
 from darkparse.outputs import coco, formats
 from darkparse.outputs.format_choice import FOLDER_FORMATS
 from darkparse.outputs.frame import Frame
@@ -59,7 +59,9 @@ class Destinations:
         crops = Crops(user_path(job.crops), names) if job.crops else None
         style = Style(job.labels, job.line_width, job.blur)
         images = annotated, style, crops
-        self.task = Task(criteria, job.top, job.every, job.track, *images, job.layout, job.best_crop, job.skip_still)
+        self.task = FrameTask(
+            criteria, job.top, job.every, job.track, *images, job.layout, job.best_crop, job.skip_still
+        )
         self.left = list(inputs)
         self.events: EventLog | None = None
         self._live = {origin.kind in ("camera", "stream") for origin in inputs}
@@ -85,8 +87,10 @@ class Destinations:
         if self._labels:
             self._labels.check(self.left)
         elif job.format:
-            form = self._format(model.names, is_one_image)
-            self._results = self._open(form, job.results_path, model) if job.results_path else ResultsWriter(form)
+            format_name = self._format(model.names, is_one_image)
+            self._results = (
+                self._open(format_name, job.results_path, model) if job.results_path else ResultsWriter(format_name)
+            )
         if job.events and job.events_format:
             self.events = self._open_events(job.events_format, events_path, model, inputs)
         if annotated:
@@ -164,10 +168,10 @@ class Destinations:
         options = {"every": job.every, "track": job.track, "skip_still": job.skip_still or None, **places, **more}
         return JobRecord(model.files.model.name, settings_of(model, self.task.criteria, job.top, **options))
 
-    def _open(self, form: formats.Format, path: Path, model: JobModel) -> ResultsWriter:
+    def _open(self, format_name: formats.Format, path: Path, model: JobModel) -> ResultsWriter:
         job, guard, live = self._job, self._guard, self._live
         if is_device(path):
-            return ResultsWriter(form, self._stack.enter_context(ResultsFile(path)))
+            return ResultsWriter(format_name, self._stack.enter_context(ResultsFile(path)))
         is_log = job.format == "jsonl" or (job.format == "csv" and live == {True})
         goes_on = job.resume or (is_log and live == {True} and not job.overwrite)
         if goes_on:
@@ -184,18 +188,18 @@ class Destinations:
             path = self._stack.enter_context(self._replacing(path, goes_on))
         results = self._stack.enter_context(ResultsFile(path))
         if not record:
-            return ResultsWriter(form, results)
+            return ResultsWriter(format_name, results)
         if not goes_on:
-            return Journal(form, results, record)
+            return Journal(format_name, results, record)
         remaining = EarlierResults(path, str(job.format), self.task, model).resume(record, self.left, job.resume)
         self.left, self.task = remaining.inputs, replace(self.task, last_ids=remaining.last_ids)
         self._resumed = path if record.entries else None
-        return Journal(form, results, record, remaining.redone, remaining.last_ids)
+        return Journal(format_name, results, record, remaining.redone, remaining.last_ids)
 
-    def _open_events(self, form: str, path: Path | None, model: JobModel, inputs: Sequence[Input]) -> EventLog:
+    def _open_events(self, format_name: str, path: Path | None, model: JobModel, inputs: Sequence[Input]) -> EventLog:
         """The log of a live source goes on. A resumed job on files writes its events anew, from its results."""
         if not path or is_device(path):
-            return EventLog(form, self._stack.enter_context(ResultsFile(path)) if path else None)
+            return EventLog(format_name, self._stack.enter_context(ResultsFile(path)) if path else None)
         job = self._job
         self._guard.check_place(path)
         goes_on = job.resume or (self._live == {True} and not job.overwrite)
@@ -207,13 +211,16 @@ class Destinations:
         if logged and [without_digest(origin.name) for origin in inputs] != [without_digest(logged[0].source)]:
             difference = f"another source, {logged[0].source}"
         self._stack.enter_context(locked(path))
-        is_used, appends = has_content(path, form), bool(logged) or (goes_on and self._live == {True} and not earlier)
+        is_used, appends = (
+            has_content(path, format_name),
+            bool(logged) or (goes_on and self._live == {True} and not earlier),
+        )
         if is_used and difference and (appends or not job.overwrite):
             raise OutputError(
                 f"{path} holds the events of another job, made with {difference}. "
                 "Choose another file, or start afresh with --overwrite alone."
             )
-        if is_used and not (holds_events(path, form) and (appends or (earlier and self._resumed))):
+        if is_used and not (holds_events(path, format_name) and (appends or (earlier and self._resumed))):
             self._guard.check(path)
             appends = False
         if logged and not difference:
@@ -223,7 +230,7 @@ class Destinations:
         _discard_replacement(path)
         if self._live == {False} and not goes_on and _is_replaced(path, None, goes_on):
             path = self._stack.enter_context(self._replacing(path, goes_on, are_events=True))
-        return EventLog(form, self._stack.enter_context(ResultsFile(path)), record, appends)
+        return EventLog(format_name, self._stack.enter_context(ResultsFile(path)), record, appends)
 
     @contextmanager
     def _replacing(self, path: Path, goes_on: bool, are_events: bool = False) -> Iterator[Path]:

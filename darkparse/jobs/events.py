@@ -25,13 +25,13 @@ _WHOLE_LINE = {"jsonl": rb':\d\d"}\s*$|\r', "csv": rb'[+-]\d\d:\d\d"\s*$|\r'}
 _LONGEST_LINE = 1 << 20
 
 
-def has_content(path: Path, form: str) -> bool:
-    head = _HEADS[form].encode()
+def has_content(path: Path, format_name: str) -> bool:
+    head = _HEADS[format_name].encode()
     return path.exists() and read_start(path, len(head) + 1) not in (b"", head)
 
 
-def holds_events(path: Path, form: str) -> bool:
-    opening = _HEADS[form].strip().encode() or b'{"kind": '
+def holds_events(path: Path, format_name: str) -> bool:
+    opening = _HEADS[format_name].strip().encode() or b'{"kind": '
     start = read_start(path, len(opening) + len(codecs.BOM_UTF8)).removeprefix(codecs.BOM_UTF8)
     return opening.startswith(start[: len(opening)].rstrip(b"\0"))
 
@@ -43,10 +43,10 @@ class EventLog(ResultsWriter):
     """
 
     def __init__(
-        self, form: str, file: ResultsFile | None = None, record: JobRecord | None = None, appends: bool = False
+        self, format_name: str, file: ResultsFile | None = None, record: JobRecord | None = None, appends: bool = False
     ) -> None:
-        super().__init__(Format(lambda _: "", _HEADS[form]), file)
-        self._form, self._record, self._appends = form, record, appends
+        super().__init__(Format(lambda _: "", _HEADS[format_name]), file)
+        self._form, self._record, self._appends = format_name, record, appends
         self._record_file: RecordFile | None = None
         self._entry = record.entries.pop() if record and record.entries else Entry()
         self._live: Frame | None = None  # the latest, which ties the source's clock to the wall's

@@ -18,12 +18,12 @@ from darkparse.files.paths import expanded
 from darkparse.jobs.destinations import Destinations
 from darkparse.jobs.options import JobOptions
 from darkparse.jobs.protocol import JobModel
-from darkparse.jobs.task import FramesOrErrors, Task
+from darkparse.jobs.task import FramesOrErrors, FrameTask
 from darkparse.messages import counted
 from darkparse.outputs.format_choice import CLASSIFICATION_FORMATS, FOLDER_FORMATS
 from darkparse.outputs.formats import box_records
 from darkparse.outputs.frame import Frame
-from darkparse.outputs.window import Window
+from darkparse.outputs.window import PreviewWindow
 from darkparse.progress import progress_bar
 from darkparse.sources.frames import count_frames
 from darkparse.sources.listing import Input, arriving_inputs, inputs_of
@@ -111,7 +111,7 @@ class Job(JobOptions):
         with ExitStack() as stack:
             stack.callback(delattr, self, "listing")  # another run looks at the sources anew
             _refuse_two_live_sources(inputs)
-            window = stack.enter_context(closing(Window())) if self.show else None
+            window = stack.enter_context(closing(PreviewWindow())) if self.show else None
             preview = self._open_preview(stack)
             outputs = Destinations(self, inputs, model, self._criteria(model), self.is_one_image, stack)
             self._check_frames(outputs.left)
@@ -188,7 +188,7 @@ class Job(JobOptions):
             warn(f"{sharp} are not blurred. --blur changes only the annotated copies.")
 
     def _results(
-        self, task: Task, model: JobModel, inputs: list[Input], settle: bool, total: int | None
+        self, task: FrameTask, model: JobModel, inputs: list[Input], settle: bool, total: int | None
     ) -> FramesOrErrors:
         if self.ray and inputs:
             from darkparse.jobs.on_ray import run_on_ray

@@ -211,14 +211,14 @@ class Journal(ResultsWriter):
 
     def __init__(
         self,
-        form: Format,
+        format_name: Format,
         results: ResultsFile,
         record: JobRecord,
         redone: Set[str] = frozenset(),
         last_ids: Mapping[str, int] | None = None,
     ) -> None:
         """The results of the `redone` sources are removed. Nothing is changed before `begin`."""
-        super().__init__(form, results)
+        super().__init__(format_name, results)
         self._log, self._record, self._redone = results, record, redone
         self._record_file, self._last_ids = RecordFile(results.path), dict(last_ids or {})
         self._origin: Input | None = None
@@ -293,11 +293,11 @@ def verified(entries: Sequence[Entry], results: Path) -> list[Entry]:
     return list(entries)
 
 
-def rebuilt(known: Sequence[Entry], recorded: Sequence[Entry], results: Path, form: str) -> list[Entry]:
+def rebuilt(known: Sequence[Entry], recorded: Sequence[Entry], results: Path, format_name: str) -> list[Entry]:
     """The `known` entries, and those of the lines after them. The `recorded` ones supply the sources' stamps."""
     entries = list(known) or [Entry()]
     notes = {entry.source: entry for entry in recorded[max(0, len(known) - 1) :]}
-    for line in result_lines(results, form, entries[-1].end):
+    for line in result_lines(results, format_name, entries[-1].end):
         last, noted = entries[-1], notes.get(line.source, Entry())
         if not (line.source == last.source and line.frame is not None and line.frame + 1 >= (last.next_frame or 0)):
             entries.append(Entry(line.source, last.end, stamp=noted.stamp, is_live=noted.is_live))
@@ -306,28 +306,29 @@ def rebuilt(known: Sequence[Entry], recorded: Sequence[Entry], results: Path, fo
     return [entry for entry in entries if entry.end]
 
 
-def result_lines(path: Path, form: str, start: int = 0) -> Iterator[ResultLine]:
+def result_lines(path: Path, format_name: str, start: int = 0) -> Iterator[ResultLine]:
     """The lines of a `jsonl` or `csv` file from a byte on, but for a last one that was cut short."""
     with path.open("rb") as file:
         file.seek(start)
         for line in iter(partial(file.readline, MAX_LINE_BYTES), b""):
-            is_header, is_open = form == "csv" and not start, not line.endswith(b"\n")
-            opening = CSV_COLUMNS.encode() if is_header else b'"' if form == "csv" else _RESULT_START
+            is_header, is_open = format_name == "csv" and not start, not line.endswith(b"\n")
+            opening = CSV_COLUMNS.encode() if is_header else b'"' if format_name == "csv" else _RESULT_START
             text = line.removeprefix(_BOM).strip().rstrip(b"\0")  # after a power cut, a file can end in zeros
             try:
-                if is_open and (form == "csv" or not text):  # half a row may look like a whole one
+                if is_open and (format_name == "csv" or not text):  # half a row may look like a whole one
                     raise ValueError
                 whole = line.rstrip(b"\0") + b"\n" if is_open else line
                 if not text or (is_header and text.startswith(opening)):
                     yield ResultLine(line)
                 else:
-                    yield (_from_csv if form == "csv" else _from_jsonl)(whole, text.decode())
+                    yield (_from_csv if format_name == "csv" else _from_jsonl)(whole, text.decode())
             except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError, csv.Error):
                 if not (is_open and opening.startswith(text[: len(opening)]) and b"\r" not in text):
                     number = 1 + sum(block.count(b"\n") for block in _blocks_of(path, [(0, start)]))
                     raise OutputError(
-                        f"{path}:{number}: this is not a line of darkparse's {form} results, so the job cannot go on "
-                        "from it. Give the file that --results wrote, or start afresh with --overwrite alone."
+                        f"{path}:{number}: this is not a line of darkparse's {format_name} results, so the job "
+                        "cannot go on from it. "
+                        "Give the file that --results wrote, or start afresh with --overwrite alone."
                     ) from None
             start += len(line)
 

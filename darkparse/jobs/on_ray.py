@@ -16,7 +16,7 @@ import numpy as np
 
 from darkparse.errors import DarkparseError, DeviceError, SourceError, logger
 from darkparse.jobs.protocol import JobModel
-from darkparse.jobs.task import FramesOrErrors, Task
+from darkparse.jobs.task import FramesOrErrors, FrameTask
 from darkparse.outputs.frame import Frame
 from darkparse.sources.listing import Input
 
@@ -30,7 +30,12 @@ _SWITCHES = {
 
 
 def run_on_ray(
-    address: str, task: Task, model: JobModel, inputs: Sequence[Input], device: str = "auto", threads: int | None = None
+    address: str,
+    task: FrameTask,
+    model: JobModel,
+    inputs: Sequence[Input],
+    device: str = "auto",
+    threads: int | None = None,
 ) -> FramesOrErrors:
     """What `task.run` gives, in the same order, but with no pixels. `device` and `threads` are each worker's."""
     if endless := [origin for origin in inputs if origin.kind in ("camera", "stream")]:
@@ -63,7 +68,7 @@ def run_on_ray(
 class _Worker:
     """Loads the model once, and then runs one share of the inputs after another."""
 
-    def __init__(self, recipe: list[Any], task: Task, folder: Path, precision: str) -> None:
+    def __init__(self, recipe: list[Any], task: FrameTask, folder: Path, precision: str) -> None:
         self._recipe, self._task, self._folder, self._precision = recipe[0], task, folder, precision
         self._model: JobModel | None = None
 

@@ -13,7 +13,7 @@ from darkparse.errors import UsageError
 from darkparse.files.paths import StrPath, user_path
 from darkparse.outputs.format_choice import DETECTION_FORMATS, FOLDER_FORMATS, choose_format
 from darkparse.outputs.results import is_device
-from darkparse.tracking.places import Coordinates, Layout, Places
+from darkparse.tracking.places import Coordinates, Places, SceneLayout
 
 if TYPE_CHECKING:
     from darkparse.outputs.preview import Preview
@@ -108,5 +108,5 @@ class JobOptions:
         return "csv" if suffix == ".csv" else "jsonl" if suffix in ("", ".jsonl", ".ndjson", ".log") else None
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.lines, self.zones, self.roi)
+    def layout(self) -> SceneLayout:
+        return SceneLayout(self.lines, self.zones, self.roi)

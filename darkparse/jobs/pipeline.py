@@ -37,7 +37,7 @@ from darkparse.sources.listing import RawFrame
 from darkparse.tracking.tracker import FrameTracker
 
 if TYPE_CHECKING:
-    from darkparse.tracking.places import Layout
+    from darkparse.tracking.places import SceneLayout
 
 _In = TypeVar("_In")
 _Out = TypeVar("_Out")
@@ -63,7 +63,7 @@ class Pipeline(Generic[_Out]):
     finish: Callable[[Frame], _Out]
     tracker: FrameTracker | None = None
     gate: MotionGate | None = None
-    layout: Layout | None = None
+    layout: SceneLayout | None = None
 
     def run(self, source: Source, every: int = 1) -> Generator[_Out | SourceError, None, None]:
         """What `finish` makes of each frame, or the reason why a file could not be read."""

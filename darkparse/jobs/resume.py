@@ -13,7 +13,7 @@ from typing import Any
 from darkparse.errors import OutputError, logger, warn
 from darkparse.jobs.job_record import Entry, JobRecord, ResultLine, Stamp, rebuilt, result_lines, verified
 from darkparse.jobs.protocol import Model
-from darkparse.jobs.task import Task
+from darkparse.jobs.task import FrameTask
 from darkparse.messages import counted
 from darkparse.outputs.formats import record as result_of
 from darkparse.outputs.frame import Frame
@@ -38,7 +38,7 @@ class Remaining:
     redone: set[str] = field(default_factory=set)
     last_ids: dict[str, int] = field(default_factory=dict)
 
-    def continue_live(self, origin: Input, earlier: Sequence[Entry], task: Task) -> None:
+    def continue_live(self, origin: Input, earlier: Sequence[Entry], task: FrameTask) -> None:
         """Add a live source, with frame numbers and track ids that follow the earlier ones."""
         start = max(origin.start, *(entry.next_frame or 0 for entry in earlier))
         # A run that logged nothing may still have recorded, and that cannot be made again.
@@ -51,8 +51,8 @@ class Remaining:
 class EarlierResults:
     """Results that a job is to go on from. Nothing here changes a file, so a refused job leaves all as it was."""
 
-    def __init__(self, path: Path, form: str, task: Task, model: Model) -> None:
-        self._path, self._form, self._task, self._model = path, form, task, model
+    def __init__(self, path: Path, format_name: str, task: FrameTask, model: Model) -> None:
+        self._path, self._form, self._task, self._model = path, format_name, task, model
         self._modified = path.stat().st_mtime_ns
         self._real_folder: Callable[[str], str] = cache(os.path.realpath)
 

@@ -18,7 +18,7 @@ from darkparse.outputs.frame import Frame
 from darkparse.outputs.images import Annotated, BestCrops, Crops, Style
 from darkparse.sources.images import write_image
 from darkparse.sources.listing import Input
-from darkparse.tracking.places import Layout
+from darkparse.tracking.places import SceneLayout
 from darkparse.tracking.tracker import FrameTracker, sequence_of
 
 FramesOrErrors = Generator[Frame | SourceError, None, None]
@@ -27,7 +27,7 @@ _Finished = tuple[Frame, NDArray[np.uint8] | None]
 
 
 @dataclass(frozen=True)
-class Task:
+class FrameTask:
     """`criteria` are a detector's, and `top` a classifier's. `last_ids` are those of the streams that it continues."""
 
     criteria: Criteria | None
@@ -37,7 +37,7 @@ class Task:
     annotated: Annotated | None
     style: Style
     crops: Crops | None
-    layout: Layout
+    layout: SceneLayout
     best_crop: bool = False
     skip_still: bool = False
     last_ids: Mapping[str, int] = field(default_factory=dict)

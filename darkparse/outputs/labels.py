@@ -19,9 +19,9 @@ from darkparse.darknet.names import (
     MAX_NAMES_BYTES,
     are_numbered,
     format_names,
+    normalized_name,
     numbered,
     read_names,
-    spelling,
 )
 from darkparse.errors import OutputError, logger
 from darkparse.files.guard import OutputGuard
@@ -193,7 +193,9 @@ class DarknetText(FilePerImage):
             listed = [listed.get(number) for number in numbered(len(listed))]
         if not listed or are_numbered(self._names):
             return True
-        return [spelling(str(name)) for name in listed[: len(self._names)]] == list(map(spelling, self._names))
+        return [normalized_name(str(name)) for name in listed[: len(self._names)]] == list(
+            map(normalized_name, self._names)
+        )
 
     @staticmethod
     def _is_replaceable(path: Path) -> bool:
@@ -295,6 +297,6 @@ _WRITERS: dict[str, Callable[..., LabelWriter]] = {"yolo": DarknetText, "voc": V
 
 
 def label_writer(
-    form: str, folder: Path, output_names: OutputNames, names: Sequence[str], guard: OutputGuard
+    format_name: str, folder: Path, output_names: OutputNames, names: Sequence[str], guard: OutputGuard
 ) -> LabelWriter:
-    return _WRITERS[form](folder, output_names, names, guard)
+    return _WRITERS[format_name](folder, output_names, names, guard)

@@ -83,8 +83,8 @@ class ResultsFile:
 class ResultsWriter:
     """To a file, or else to standard output. The file is emptied at the first frame."""
 
-    def __init__(self, form: Format, results: ResultsFile | None = None) -> None:
-        self._format, self._results = form, results
+    def __init__(self, format_name: Format, results: ResultsFile | None = None) -> None:
+        self._format, self._results = format_name, results
         self._is_begun = False
         self._last_size = 0
         self._unfinished_line = ""

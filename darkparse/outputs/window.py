@@ -16,7 +16,7 @@ _QUIT_KEYS = (ord("q"), 27)
 _LARGEST_SIDE = 1280
 
 
-class Window:
+class PreviewWindow:
     """An image stays until a key is pressed, and a video plays no faster than it was recorded."""
 
     def __init__(self) -> None:

@@ -24,8 +24,8 @@ from darkparse.graph.builder import Graph, Node, Port
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import c_api, machine_code, operator
 from darkparse.runtime.operator import Frame, FrameLayout, Segment
-from darkparse.runtime.passes.widen_halves import widen_halves
-from darkparse.runtime.shapes import static_shapes
+from darkparse.runtime.passes import widen_halves
+from darkparse.runtime.session import static_shapes
 
 FRAME = "darkparse/frame"  # the name of the input that every node of the operator reads
 

@@ -1,22 +1,23 @@
-"""Running any graph, as it is, on onnxruntime."""
+"""Running any graph, as it is, on onnxruntime, and the tensor shapes that it infers."""
 
 import ctypes
 import os
 import re
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.errors import DarkparseError, DeviceError, ModelError
-from darkparse.graph.builder import Graph
+from darkparse.graph.builder import Graph, Port
 from darkparse.graph.serialize import to_proto
 from darkparse.runtime import onnxruntime
 from darkparse.runtime.gpu.nvidia import find_card
-from darkparse.runtime.passes.pad_channels import pad_channels
+from darkparse.runtime.passes import pad_channels
 
 Feeds = dict[str, NDArray[Any]]
 
@@ -27,6 +28,9 @@ _INLINE_BYTES = 1024  # shape inference needs the small constants inside the mod
 _CODES_AND_PLACES = re.compile(r"^.*\[ONNXRuntimeError\] : \d+ : \w+ : |\S+\.(cc|h):\d+ [^(]*\([^)]*\)\S* ")
 _OUT_OF_MEMORY = re.compile(r"out of memory|Failed to allocate memory|_ALLOC_FAILED|_ALLOCATION_FAILED|bad.alloc")
 _TF32_SWITCH = "NVIDIA_TF32_OVERRIDE"
+
+Shapes = dict[str, tuple[int, ...]]
+Dimensions = dict[str, list[int | str | None]]
 
 
 class Session:
@@ -176,3 +180,22 @@ def explained(action: str, device: str) -> Iterator[None]:
             "The GPU has run out of memory. Stop other programs on it, or use a smaller size, "
             "an fp16 model or, in training, more subdivisions."
         ) from None
+
+
+def _by_python_session(outline: Graph) -> Dimensions:
+    return Session(outline, "cpu", 1, optimise=False).output_shapes()
+
+
+def static_shapes(graph: Graph, infer: Callable[[Graph], Dimensions] = _by_python_session) -> Shapes:
+    """The shape of each tensor whose dimensions are all known, as onnxruntime infers it."""
+    weights = {name: array for name, array in graph.constants.items() if array.dtype == np.float32 and array.size > 16}
+    outline = replace(
+        graph,
+        inputs=[*graph.inputs, *(Port(name, array.shape) for name, array in weights.items())],
+        outputs=[Port(name, dtype=np.void) for node in graph.nodes for name in node.outputs if name],
+        constants={name: array for name, array in graph.constants.items() if name not in weights},
+    )
+    shapes = infer(outline)
+    shapes |= {port.name: list(port.shape or ()) for port in graph.inputs}
+    known = {name: tuple(size for size in shape if isinstance(size, int)) for name, shape in shapes.items()}
+    return {name: shape for name, shape in known.items() if len(shape) == len(shapes[name]) and all(shape)}

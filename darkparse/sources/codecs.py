@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.errors import SourceError, warn
-from darkparse.files.wrong_downloads import wrong_download
+from darkparse.files.reading import wrong_download
 from darkparse.sources.opencv import cv2
 from darkparse.sources.pixels import ORIENTATION_TAG, SIDEWAYS, from_pillow, upright
 

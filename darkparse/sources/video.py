@@ -12,8 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from darkparse.errors import SourceError
-from darkparse.files.reading import read_start
-from darkparse.files.wrong_downloads import wrong_download
+from darkparse.files.reading import read_start, wrong_download
 from darkparse.sources.download import NO_VALID_CERTIFICATE, download, is_certificate_refused, trust_in
 from darkparse.sources.images import MAX_RECEIVED_BYTES
 from darkparse.sources.listing import Input

@@ -119,7 +119,7 @@ class Placed(NamedTuple):
     roi: dict[str, Zone]
 
 
-class Layout:
+class SceneLayout:
     """A job's lines, zones and regions of interest, as they were given. A region may be given as a zone's name."""
 
     def __init__(self, lines: Any = (), zones: Any = (), roi: Any = ()) -> None:

@@ -19,7 +19,7 @@ from darkparse.datasets.images import shared_images
 from darkparse.datasets.labels import Classified, Indices, Labels
 from darkparse.datasets.reader import Dataset, Split
 from darkparse.datasets.scoring import Scores, check_scorable
-from darkparse.datasets.splits import WHOLE, Layout
+from darkparse.datasets.splits import WHOLE, DatasetLayout
 from darkparse.detection.geometry import choose_resize
 from darkparse.errors import CfgError, DatasetError, logger, warn
 from darkparse.evaluation.evaluate import evaluate
@@ -176,7 +176,7 @@ def _from_class_folders(dataset: Dataset, network: Network) -> list[Example]:
         if not (network.tree and network.heads):
             problem = f"class_folders needs a detector with a class tree, which {network.source} is not"
             raise FaultError(part.place, problem, "Remove it, or add tree= to the cfg's [region].")
-        folders = Dataset(Layout(part.find(), {WHOLE: [part]}, None), dataset.checksums)
+        folders = Dataset(DatasetLayout(part.find(), {WHOLE: [part]}, None), dataset.checksums)
         images = folders.images("train")
         names, class_id = np.unique([image.absolute().parent.name for image in images], return_inverse=True)
         nodes = _nodes(network, Classified(images, tuple(names.tolist()), class_id), folders)

@@ -7,9 +7,8 @@ from pathlib import Path
 
 from darkparse.errors import ModelError, SourceError, logger
 from darkparse.files.paths import cache_folder
-from darkparse.files.reading import read_start, sha256_of
+from darkparse.files.reading import read_start, sha256_of, wrong_download
 from darkparse.files.writing import atomic_path
-from darkparse.files.wrong_downloads import wrong_download
 from darkparse.progress import progress_bar
 from darkparse.sources.download import download
 from darkparse.zoo.bundled import CFG_FOLDER

@@ -135,3 +135,8 @@ def test_columns_given_to_the_constructor_are_checked_too():
     assert Detections(*boxes, {"depth": [5, 7]})[1].columns["depth"].tolist() == [7]
     with pytest.raises(ModelError, match="'depth' needs a row for each of 2 boxes"):
         Detections(*boxes, {"depth": [5, 7, 9]})
+
+
+def test_one_name_is_not_taken_for_a_name_a_letter():
+    with pytest.raises(ModelError, match="must be a list"):
+        Detections([[0, 0, 1, 1]], [0.9], [0], "dog")

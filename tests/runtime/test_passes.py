@@ -1,7 +1,7 @@
 import numpy as np
 
 from darkparse.graph.protos import TensorProto
-from darkparse.runtime.passes.pad_channels import pad_channels
+from darkparse.runtime.passes import pad_channels
 from darkparse.runtime.runner import Runner
 from tests.graphs import conv, ending_in, image_input, noise_for, plainly
 

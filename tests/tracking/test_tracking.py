@@ -26,7 +26,9 @@ def followed(frames, fps=10, every=1, times=None):
     ids = []
     for index, rows in enumerate(frames):
         left, scores, classes = np.array(rows, np.float32).reshape(-1, 3).T
-        found = darkparse.Detections(left[:, None] * [1, 0, 1, 0] + [0, 0, 100, 100], scores, classes.astype(int), "ab")
+        found = darkparse.Detections(
+            left[:, None] * [1, 0, 1, 0] + [0, 0, 100, 100], scores, classes.astype(int), ["a", "b"]
+        )
         time = times[index] if times else index * every / fps
         frame = darkparse.Frame(origin, index * every, time, fps, 999, 100, None, found, live=bool(times))
         ids.append([box.track_id for box in tracker.follow(frame).detections])

@@ -17,7 +17,7 @@ from darkparse.graph.builder import Graph, Node, Value
 from darkparse.graph.editing import Edit
 from darkparse.graph.gradients import TensorShape, live_tensors, no_gradient
 from darkparse.graph.serialize import to_proto
-from darkparse.runtime.shapes import static_shapes
+from darkparse.runtime.session import static_shapes
 from darkparse.training.engines import worker
 from darkparse.training.engines.install import installed_folder
 from darkparse.training.graph import TrainingGraph
@@ -77,8 +77,8 @@ def _with_workarounds(graph: Graph, parameters: list[str]) -> Graph:
                 edit.new.input(name, edit.new.constants.pop(name).shape)
         if node.outputs[0] not in live or node.op in _TRUSTED:
             edit.keep(node)
-        elif node.op in _SPELLINGS:
-            _SPELLINGS[node.op](edit.value(node.inputs[0]), shapes[node.inputs[0]], shapes[node.outputs[0]], node)
+        elif node.op in _REWRITES:
+            _REWRITES[node.op](edit.value(node.inputs[0]), shapes[node.inputs[0]], shapes[node.outputs[0]], node)
             edit.name_last(node.outputs[0])
         else:
             raise no_gradient(node, " in onnxruntime-training")
@@ -112,7 +112,7 @@ def _average_pool(x: Value, shape: TensorShape, result: TensorShape, node: Node)
     return x.op("Conv", ones, group=shape[1], **node.attributes) / counts
 
 
-_SPELLINGS: dict[str, Callable[[Value, TensorShape, TensorShape, Node], Value]] = {
+_REWRITES: dict[str, Callable[[Value, TensorShape, TensorShape, Node], Value]] = {
     "Resize": _repeat,
     "DepthToSpace": _depth_to_space,
     "Softplus": _softplus,

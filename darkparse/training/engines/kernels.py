@@ -20,7 +20,7 @@ from darkparse.graph.gradients import live_tensors
 from darkparse.runtime import c_api
 from darkparse.runtime.operator import Frame, Segment
 from darkparse.runtime.program import FRAME, Memory, Program
-from darkparse.runtime.shapes import static_shapes
+from darkparse.runtime.session import static_shapes
 from darkparse.training.engines.operators import OperatorPasses
 from darkparse.training.graph import TrainingGraph
 

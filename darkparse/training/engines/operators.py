@@ -10,8 +10,7 @@ from darkparse.detection.nms import Floats
 from darkparse.graph.builder import Graph
 from darkparse.graph.gradients import DELTA, GRADIENT, differentiate
 from darkparse.runtime import onnxruntime
-from darkparse.runtime.session import Session, explained
-from darkparse.runtime.shapes import static_shapes
+from darkparse.runtime.session import Session, explained, static_shapes
 
 
 class OperatorPasses:

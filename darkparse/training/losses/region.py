@@ -20,7 +20,7 @@ _PRIOR_SCALE = 0.01
 
 
 @dataclass(frozen=True)
-class _Keys:
+class _RegionKeys:
     object_scale: float = 1.0
     noobject_scale: float = 1.0
     class_scale: float = 1.0
@@ -35,7 +35,7 @@ class RegionLoss:
     def __init__(self, placed: PlacedLayer, network: Network) -> None:
         assert isinstance(placed.layer, Region)
         self._head, self._placed, self._image = placed.layer, placed, network.input
-        self._keys = placed.section.read(_Keys)
+        self._keys = placed.section.read(_RegionKeys)
         self._tree = TreeLoss(network.tree) if network.tree and self._head.tree else None
 
     def __call__(self, output: Floats, truths: Truths, seen: int) -> Floats:

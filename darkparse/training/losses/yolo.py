@@ -19,7 +19,7 @@ _CONFIDENT = 0.25  # AlexeyAB spares only predictors that are this sure of some 
 
 
 @dataclass(frozen=True)
-class _Keys:
+class _YoloKeys:
     ignore_thresh: float = 0.5
     iou_loss: Literal["iou", "mse", "giou", "diou", "ciou"] = "mse"
     iou_normalizer: float = 0.75
@@ -38,7 +38,7 @@ class YoloLoss:
     def __init__(self, placed: PlacedLayer, network: Network) -> None:
         assert isinstance(placed.layer, Yolo)
         self._head, self._placed, self._image = placed.layer, placed, network.input
-        self._keys = keys = placed.section.read(_Keys)
+        self._keys = keys = placed.section.read(_YoloKeys)
         counts = keys.counters_per_class
         self._original = not (
             "iou_normalizer" in placed.section.entries or keys.iou_loss != "mse" or keys.focal_loss or counts
