@@ -115,6 +115,8 @@ def test_the_licence_note_names_each_dependency_that_declares_a_gnu_licence():
 def test_each_dependency_is_capped_below_its_next_breaking_release():
     groups = [PROJECT["dependencies"], *PROJECT["optional-dependencies"].values()]
     for requirement in (Requirement(line) for group in groups for line in group):
+        if requirement.name == "certifi":  # its versions are dates
+            continue
         major, minor = max(Version(each["version"]) for each in locked() if each["name"] == requirement.name).release[
             :2
         ]
@@ -146,3 +148,11 @@ def test_cuda12_brings_a_cudnn_with_code_for_old_cards(platform):
 )
 def test_an_extra_for_cuda_brings_its_libraries(platform, extra, cudnn):
     assert {"onnxruntime-gpu", cudnn} <= set(installed(platform, 11, extra))
+
+
+def test_each_dependency_is_used():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "darkparse").rglob("*.py"))
+    modules = {"onnxruntime-gpu": "onnxruntime", "opencv-python": "cv2", "pillow": "PIL", "pyyaml": "yaml"}
+    for name in {Requirement(line).name for line in PROJECT["dependencies"]}:
+        module = modules.get(name, name.replace("-", "_"))
+        assert re.search(rf'(?m)^ *(import|from) {module}\b|import_module\("{module}"', source), name

@@ -23,7 +23,7 @@ CODES = ROOT / "weights/codes.jpg"
 BOTH = ["barcode", "qr"]
 # What docs/install.md tells the owner of an environment with its own onnxruntime and OpenCV to add.
 OTHER_DEPENDENCIES = re.search(r"pip install (av .*)", (ROOT / "docs/install.md").read_text())[1].split()
-NOT_FOR_DETECTING = ["av", "lxml", "matplotlib", "contourpy", "fonttools", "kiwisolver"]
+NOT_FOR_DETECTING = re.search(r"pip uninstall (av .*)", (ROOT / "docs/install.md").read_text())[1].split()
 
 APP = """
 import sys, warnings
