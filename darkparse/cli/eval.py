@@ -37,6 +37,7 @@ def _sizes(text: str) -> list[tuple[int, int]]:
 )
 @options.resize_option
 @options.pixel_range_option
+@options.precision_option
 @options.device_options
 @click.option("--split", type=SPLITS, help="The part of the dataset to use.  [default: valid, or VOC's test]")
 @click.option("--match-iou", type=FRACTION, default=0.5, help="IoU with the ground truth that a true positive exceeds.")

@@ -1,5 +1,7 @@
 """int16 against onnxruntime's own operators in fp32, on values that a shared scale would get wrong."""
 
+import shutil
+
 import numpy as np
 import pytest
 
@@ -91,3 +93,13 @@ def test_the_environment_gives_the_default_but_not_for_a_file_in_another_precisi
         darkparse.load(half, precision="int16")
     with pytest.raises(ModelError, match="must be fp32 or int16, not 'int8'"):
         darkparse.load("codes", precision="int8")
+
+
+@needs_int16
+@pytest.mark.parametrize("command", ["detect", "eval", "bench"])
+def test_commands_take_the_precision(cli, here, command):
+    shutil.copy(ROOT / "weights/codes.jpg", here / "a.jpg")
+    (here / "a.txt").write_text("0 0.8 0.57 0.2 0.28\n")
+    words = {"detect": ["a.jpg"], "eval": ["."], "bench": ["--seconds", 0]}[command]
+    result = cli(command, *words, "-m", "codes", "--device", "cpu", "--precision", "int16")
+    assert result.exit_code == 0 and "int16) on cpu" in result.stderr

@@ -22,7 +22,7 @@ from numpy.typing import NDArray
 
 from darkparse.errors import ModelError, logger
 from darkparse.graph.builder import Graph
-from darkparse.graph.dequantise import dequantised
+from darkparse.graph.dequantize import dequantized
 from darkparse.runtime import onnxruntime
 from darkparse.runtime.gpu.nvidia import cuda_runtime
 from darkparse.runtime.session import Session, explained, is_fp16
@@ -52,7 +52,7 @@ class GpuRunner:
         self._device, self._threads = device, threads
         self.batch_size = _BATCH if device in ("cuda", "webgpu") else 1  # other providers compile for one shape
         # CUDA's provider has no int8 convolution. It would quantize every tensor, and then work in fp32 all the same.
-        self._graph = dequantised(graph) if device == "cuda" else graph
+        self._graph = dequantized(graph) if device == "cuda" else graph
         self._can_capture = tune and device == "cuda"
         self._cuda_graphs: dict[int, CudaGraph] = {}
         self._plain: Session | None = None
