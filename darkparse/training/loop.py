@@ -17,6 +17,7 @@ from darkparse.errors import ModelError, logger, require_at_least, warn
 from darkparse.evaluation.review import Accuracy
 from darkparse.files.interruptions import Interruptions
 from darkparse.files.paths import StrPath, user_path
+from darkparse.messages import counted
 from darkparse.progress import progress_bar
 from darkparse.runtime.devices import available_threads
 from darkparse.training.batches import Batches
@@ -247,8 +248,8 @@ class Loop:
     def _with_scores(self, record: Record, scores: Scores | Accuracy) -> Record:
         if isinstance(scores, Accuracy):
             return record._replace(score=scores.top1)
-        # Most nodes of a tree have no labels, and would drown the others.
-        map50 = scores.map50_labelled if self._network.tree else scores.map50
+        # Most nodes of a tree have no labels and would drown the others, as may the classes of a model being pruned.
+        map50 = scores.map50_labelled if self._network.tree or self._teacher else scores.map50
         return record._replace(score=map50, map50_95=scores.map50_95 or 0.0)
 
     def _out_of_patience(self) -> bool:
@@ -267,5 +268,6 @@ class Loop:
         validation = f"validating on {len(data.validation):,}" if data.validation else "with no validation split"
         logger.info(
             f"Training {Path(self._network.source).name} at {sizes} on {len(data.examples):,} images, {validation}: "
-            f"{run.setup.iterations:,} iterations of {self._recipe.images}, with {run.setup.engine} on {self._device}."
+            f"{counted(run.setup.iterations, 'iteration')} of {self._recipe.images}, "
+            f"with {run.setup.engine} on {self._device}."
         )

@@ -81,8 +81,9 @@ def new_cfg(
     number of anchors to cluster, asks for others. A classifier becomes YOLOv2's detector if the dataset has boxes.
     """
     require_at_least(1, iterations=iterations, batch=batch, k=k)
-    draft, dataset, target = Draft(read_cfg(base)), read_dataset(data), user_path(output)
-    start = _Start(base, draft.network, weights, names)
+    files = locate(base, download=False)
+    draft, dataset, target = Draft(read_cfg(files.model)), read_dataset(data), user_path(output)
+    start = _Start(base, draft.network, weights, files.weights, names)
     guard = OutputGuard([draft.network.source, *dataset.files, start.path, names], overwrite)
     guard.check(target, None if target.with_suffix(".weights").exists() else "cfg")  # weights are lost without theirs
     if target.suffix.lower() in _OTHER_SUFFIXES:
@@ -124,7 +125,7 @@ def new_cfg(
     logger.info(
         f"Wrote {target}: a {'detector' if network.heads else 'classifier'} of {counted(network.classes, 'class')} "
         f"at {network.input.width}x{network.input.height}, "
-        f"{recipe.max_batches:,} iterations of {recipe.batch}. Train it with:"
+        f"{counted(recipe.max_batches, 'iteration')} of {recipe.batch}. Train it with:"
     )
     words = ["darkparse", "train", output, data, *(["--weights", start.argument] if start.argument else [])]
     words += ["--names", names] if names else []
@@ -138,10 +139,11 @@ def new_cfg(
 class _Start:
     """The weights that training is likely to start from. `names` without any speak of weights elsewhere."""
 
-    def __init__(self, base: StrPath, network: Network, weights: StrPath | None, names: StrPath | None) -> None:
-        files = locate(base, download=False)
+    def __init__(
+        self, base: StrPath, network: Network, weights: StrPath | None, own: Path | None, names: StrPath | None
+    ) -> None:
         self._official = None if weights or Path(base).is_file() else official.MODELS.get(str(base).lower())
-        self.path = find_weights(weights) if weights else files.weights
+        self.path = find_weights(weights) if weights else own
         self.argument = weights or (base if self._official else self.path)
         if self.path:
             self.origin = origin_of(self.path, network, names)

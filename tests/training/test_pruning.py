@@ -1,3 +1,4 @@
+import csv
 import shutil
 
 import numpy as np
@@ -151,6 +152,18 @@ def test_images_without_labels_are_enough(here, squares, trained, no_chart):
     assert not result.labelled and result.before.scores.map50_labelled == 1
     assert darkparse.evaluate(trained.cfg, squares).map50 > 0.8
     assert darkparse.evaluate(result.files.cfg, squares).map50 > darkparse.evaluate(trained.cfg, squares).map50 - 0.05
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::darkparse.errors.DarkparseWarning")
+def test_the_log_leaves_out_a_class_without_labels_as_the_table_does(here, squares, trained, no_chart):
+    shutil.copytree(squares, "red")
+    for path in (here / "red").glob("*/*.txt"):
+        path.write_text("".join(f"{line}\n" for line in path.read_text().splitlines() if line[0] == "0"))
+    result = darkparse.prune(trained.cfg, "red", speedup=1.2, iterations=20, threads=1)
+    logged = [float(row["map50"]) for row in csv.DictReader(result.files.log.read_text().splitlines()) if row["map50"]]
+    assert result.after.scores.map50_labelled > 0.1
+    assert logged[-1] == pytest.approx(result.after.scores.map50_labelled, abs=1e-4)
 
 
 @pytest.mark.slow
