@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
+from threading import Lock
 from typing import Any
 
 from numpy.typing import NDArray
@@ -15,6 +16,7 @@ from numpy.typing import NDArray
 from darkparse.errors import ModelError
 from darkparse.graph.builder import Graph
 from darkparse.graph.serialize import to_proto
+from darkparse.runtime.forking import delaying_forks
 
 VERSION = 17
 PLACES = {
@@ -61,6 +63,8 @@ PLACES = {
 DOMAIN = "darkparse"  # of the custom operator
 FLOAT = 1
 _FATAL_ERRORS_ONLY = 4
+
+_opening = Lock()  # if two sessions both find that the domain is new, onnxruntime fails the second
 
 
 class Api:
@@ -127,7 +131,8 @@ class NativeSession:
             c.call("AddSessionConfigEntry", options, b"session.force_spinning_stop", b"1")  # frees cores between runs
             if profile:
                 c.call("EnableProfiling", options, profile if sys.platform == "win32" else os.fsencode(profile))
-            self._session = c.make("CreateSessionFromArray", c.environment, model, len(model), options)
+            with delaying_forks(), _opening:
+                self._session = c.make("CreateSessionFromArray", c.environment, model, len(model), options)
         finally:
             c.release("SessionOptions", options)
         self.close = weakref.finalize(self, _release, c, self._session, operators, os.getpid(), kept)

@@ -1,4 +1,5 @@
 import os
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 
 from darkparse.errors import ModelError
 from darkparse.graph.builder import Graph
+from darkparse.runtime import c_api
 from darkparse.runtime.runner import Runner
 from darkparse.runtime.session import Session
 
@@ -77,3 +79,21 @@ def test_coreml_is_given_the_format_that_keeps_fp32(monkeypatch):
     monkeypatch.setattr(onnxruntime, "InferenceSession", start)
     with pytest.raises(ModelError, match=r"'CoreMLExecutionProvider', {'ModelFormat': 'MLProgram'}"):
         Session(mixing(), "coreml", 1)
+
+
+def test_sessions_with_our_operator_open_one_at_a_time(monkeypatch):
+    """onnxruntime looks for a domain and then adds it, without a lock. A session that loses that race fails."""
+    session, make, spans = Runner(mixing(), "cpu", 1, tune=True).fused, c_api.Api.make, []
+
+    def slowly(self, name, *arguments):
+        if name == "CreateSessionFromArray":
+            start = time.perf_counter()
+            time.sleep(0.05)
+            spans.append((start, time.perf_counter()))
+        return make(self, name, *arguments)
+
+    monkeypatch.setattr(c_api.Api, "make", slowly)
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(lambda threads: session.run(np.ones((1, 20, 3, 5), np.float32), threads), (1, 2)))
+    (_, end), (start, _) = sorted(spans)
+    assert end <= start
