@@ -27,7 +27,6 @@ from darkparse.compiler.post_ops import PostOps, is_monotonic, post_ops_after, s
 from darkparse.compiler.schedule import Buffer, Call
 from darkparse.compiler.tape import Tape
 from darkparse.graph.builder import Node
-from darkparse.graph.dequantize import dequantized_weights
 
 _LARGEST_WINDOW = 31  # a window's rows are unrolled
 _MOST_PLANES = 4  # of an image
@@ -74,7 +73,7 @@ def convolution(planner: Planner, node: Node) -> None:
     if weight_scales is not None and isinstance(kernel, quantized.Int8Direct | Int8Winograd):
         parameters.append(weight_scales * np.float32(input_scale))
     elif weight_scales is not None:
-        parameters[0] = dequantized_weights(weights, weight_scales)
+        parameters[0] = weights.astype(np.float32) * weight_scales[:, None, None, None]
     kernel = replace(kernel, epilogue=epilogue, scale=scale)
     planner.stored[output] = [planner.add(kernel, inputs, node.outputs[0], *parameters)]
 

@@ -62,6 +62,8 @@ class Session:
         options.add_session_config_entry("session.force_spinning_stop", "1")  # frees the cores between runs
         options.add_session_config_entry("session.disable_cpu_ep_fallback", str(int(not allow_cpu)))
         options.add_session_config_entry("session.intra_op.allow_spinning", str(int(spin)))
+        if device == "cuda":  # it has no int8 convolution, so the weights are dequantized once, not in every run
+            options.add_session_config_entry("session.disable_quant_qdq", "1")
         options.use_deterministic_compute = deterministic
         if lean:
             options.enable_mem_pattern = False
@@ -198,4 +200,13 @@ def static_shapes(graph: Graph, infer: Callable[[Graph], Dimensions] = _by_pytho
     shapes = infer(outline)
     shapes |= {port.name: list(port.shape or ()) for port in graph.inputs}
     known = {name: tuple(size for size in shape if isinstance(size, int)) for name, shape in shapes.items()}
-    return {name: shape for name, shape in known.items() if len(shape) == len(shapes[name]) and all(shape)}
+    known = {name: shape for name, shape in known.items() if len(shape) == len(shapes[name]) and all(shape)}
+    sizes = {
+        node.outputs[0]: np.array(known[node.inputs[0]], np.int64)
+        for node in graph.nodes
+        if node.op == "Shape" and not node.attributes and node.inputs[0] in known
+    }
+    if not sizes or len(known) == len(shapes):
+        return known
+    others = [node for node in graph.nodes if node.outputs[0] not in sizes]  # onnxruntime 1.23 stops at a Shape
+    return known | static_shapes(replace(graph, nodes=others, constants=graph.constants | sizes), infer)

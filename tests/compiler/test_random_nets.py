@@ -27,7 +27,7 @@ def test_random_nets_reach_every_kernel():
         "Int16Direct",
         "Int16Winograd",
         "Join",
-        "MaxPool",
+        "MaxPooling",
         "Mean",
         "NarrowDirect",
         "Shuffle",

@@ -22,7 +22,6 @@ from numpy.typing import NDArray
 
 from darkparse.errors import ModelError, logger
 from darkparse.graph.builder import Graph
-from darkparse.graph.dequantize import dequantized
 from darkparse.runtime import onnxruntime
 from darkparse.runtime.gpu.nvidia import cuda_runtime
 from darkparse.runtime.session import Session, explained, is_fp16
@@ -49,10 +48,8 @@ class GpuRunner:
     """
 
     def __init__(self, graph: Graph, device: str, threads: int, tune: bool) -> None:
-        self._device, self._threads = device, threads
+        self._graph, self._device, self._threads = graph, device, threads
         self.batch_size = _BATCH if device in ("cuda", "webgpu") else 1  # other providers compile for one shape
-        # CUDA's provider has no int8 convolution. It would quantize every tensor, and then work in fp32 all the same.
-        self._graph = dequantized(graph) if device == "cuda" else graph
         self._can_capture = tune and device == "cuda"
         self._cuda_graphs: dict[int, CudaGraph] = {}
         self._plain: Session | None = None

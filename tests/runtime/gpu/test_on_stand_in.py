@@ -151,12 +151,14 @@ def test_a_cuda_graph_that_is_right_on_one_input_only_is_not_used():
 
 
 @on_stand_in()
-def test_int8_launches_no_more_than_fp32():
+def test_int8_adds_launches_only_to_round_activations():
     graph = graph_of("codes")
     rounded, count = to_int8(graph, list(np.random.default_rng(0).random(zeros(graph, 2).shape, np.float32)))
     runners = [GpuRunner(each, "cuda", 1, tune=False) for each in (graph, rounded)]
     exact, rough = (counts(lambda runner=runner: runner.run(zeros(graph))) for runner in runners)
-    assert count and (rough["launches"], rough["convolutions"]) == (exact["launches"], exact["convolutions"])
+    rounding = 2 * sum(node.op == "QuantizeLinear" for node in rounded.nodes)  # each with its DequantizeLinear
+    assert count and rough["convolutions"] == exact["convolutions"]
+    assert exact["launches"] < rough["launches"] <= exact["launches"] + rounding
 
 
 @on_stand_in()
