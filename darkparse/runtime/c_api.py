@@ -64,6 +64,10 @@ DOMAIN = "darkparse"  # of the custom operator
 FLOAT = 1
 _FATAL_ERRORS_ONLY = 4
 
+# Both free the cores between runs. The first, which is newer, spares a run that follows at once the waking of threads.
+_SPIN_BRIEFLY = b"session.intra_op.spin_duration_us", b"400"
+_STOP_SPINNING = b"session.force_spinning_stop", b"1"
+
 _opening = Lock()  # if two sessions both find that the domain is new, onnxruntime fails the second
 
 
@@ -76,8 +80,10 @@ class Api:
         if not (found := [*folder.glob("libonnxruntime.*"), *folder.glob("onnxruntime.dll")]):
             raise OSError("this build of onnxruntime comes without its C library")
         library, table = ctypes.CDLL(str(found[0])), ctypes.POINTER(ctypes.c_void_p)
-        library.OrtGetApiBase.restype = ctypes.POINTER(ctypes.CFUNCTYPE(table, ctypes.c_uint32))
-        self._table = library.OrtGetApiBase()[0](VERSION)
+        library.OrtGetApiBase.restype = table
+        get_api, get_version = library.OrtGetApiBase()[:2]
+        self._table = ctypes.CFUNCTYPE(table, ctypes.c_uint32)(get_api)(VERSION)
+        self.version = tuple(map(int, ctypes.CFUNCTYPE(ctypes.c_char_p)(get_version)().split(b".")[:2]))
         self._function = cache(self._find)
         self.environment = self.make("CreateEnv", _FATAL_ERRORS_ONLY, b"darkparse")
         self._memory = self.make("CreateCpuMemoryInfo", 0, 0)
@@ -128,7 +134,7 @@ class NativeSession:
             c.call("SetIntraOpNumThreads", options, threads)
             c.call("SetSessionLogSeverityLevel", options, _FATAL_ERRORS_ONLY)
             c.call("SetSessionGraphOptimizationLevel", options, 0)
-            c.call("AddSessionConfigEntry", options, b"session.force_spinning_stop", b"1")  # frees cores between runs
+            c.call("AddSessionConfigEntry", options, *(_SPIN_BRIEFLY if c.version >= (1, 26) else _STOP_SPINNING))
             if profile:
                 c.call("EnableProfiling", options, profile if sys.platform == "win32" else os.fsencode(profile))
             with delaying_forks(), _opening:
