@@ -211,7 +211,7 @@ class Vector(Register):
     def __xor__(self, other: Factor) -> Vector:
         return self._with("xor", other)
 
-    def intrinsic(self, name: str, *operands: Vector) -> Vector:
+    def intrinsic(self, name: str, *operands: Vector | str) -> Vector:
         """One of LLVM's own functions, whose result is of this vector's kind."""
         return replace(self, name=self.code.intrinsic(self.kind, name, *map(str, operands)))
 

@@ -64,8 +64,9 @@ def compilations(own_cache, monkeypatch):
 
 
 @pytest.mark.parametrize("name", sorted(set(ACTIVATIONS) - LEFT_TO_ONNXRUNTIME))
-def test_an_activation_is_part_of_its_convolution_and_precise_near_and_far_from_zero(name):
-    graph = ending_in(ACTIVATIONS[name](image_input(1, 1, 400).op("Conv", np.ones((1, 1, 1, 1), np.float32))))
+@pytest.mark.parametrize("filters", [1, 16])  # AVX-512 has its own exponential
+def test_an_activation_is_part_of_its_convolution_and_precise_near_and_far_from_zero(name, filters):
+    graph = ending_in(ACTIVATIONS[name](image_input(1, 1, 400).op("Conv", np.ones((filters, 1, 1, 1), np.float32))))
     x = (np.logspace(-6, 3, 200) * [[1], [-1]]).astype(np.float32).reshape(1, 1, 1, -1)
     assert len(planned(graph, this_cpu(1)).schedule.stages) == 1
     np.testing.assert_allclose(Runner(graph, "cpu", 1, tune=True).run(x), plainly(graph, x), rtol=2e-6, atol=1e-6)

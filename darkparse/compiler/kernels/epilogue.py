@@ -6,7 +6,7 @@ caller's business, and its gradient follows by the chain rule.
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from math import log
 from typing import Any, NamedTuple
 
@@ -16,24 +16,42 @@ from darkparse.compiler.ir import F32, I32, Number, Vector
 from darkparse.compiler.kernels.kernel import ROUNDER, Task, View
 
 _LARGEST_EXPONENT = 87.0
+_ROUND_DOWN = 9
 
 
 @cache
-def _series() -> list[float]:
-    """(e^r - 1) / r to float32's precision, for r within half of ln 2, highest power first."""
-    nodes = np.cos(np.pi * (np.arange(6) + 0.5) / 6) * log(2) / 2
-    return [float(term) for term in np.polyfit(nodes, np.expm1(nodes) / nodes, 4)]
+def _fitted(function: Callable[[Any], Any], low: float, high: float, degree: int) -> list[float]:
+    """A polynomial's terms, highest power first."""
+    nodes = low + (high - low) * (np.cos(np.pi * (np.arange(6) + 0.5) / 6) + 1) / 2
+    return [float(term) for term in np.polyfit(nodes, function(nodes), degree)]
 
 
-def _exp(x: Vector, minus: float = 0, largest: float = _LARGEST_EXPONENT) -> Vector:
-    """e^x - minus. With `minus=1` it stays precise near zero."""
-    x = x.max(-_LARGEST_EXPONENT).min(largest)
+def _polynomial(x: Vector, terms: list[float]) -> Vector:
+    return reduce(lambda total, term: total.fma(x, term), terms[1:], x.like(terms[0]))
+
+
+def _relative_growth(x: Any) -> Any:
+    return np.expm1(x) / x
+
+
+def _exp(x: Vector, minus: float = 0) -> Vector:
+    """e^x - minus, to float32's precision. With `minus=1` it stays precise near zero."""
+    if not minus and x.lanes == 16 and x.code.module.target.has("avx512f"):
+        return _power_of_two(x * (1 / log(2)))
+    x = x.max(-_LARGEST_EXPONENT).min(_LARGEST_EXPONENT)
     rounded = x.fma(1 / log(2), ROUNDER + 127)
     rest, power = (rounded - (ROUNDER + 127)).fma(-log(2), x), (rounded.bitcast(I32) << 23).bitcast(F32)
-    total = x.like(_series()[0])
-    for term in _series()[1:]:
-        total = total.fma(rest, term)
-    return (total * rest).fma(power, power - minus if minus else power)
+    growth = _polynomial(rest, _fitted(_relative_growth, -log(2) / 2, log(2) / 2, 4)) * rest
+    return growth.fma(power, power - minus if minus else power)
+
+
+def _power_of_two(x: Vector) -> Vector:
+    """AVX-512 has one instruction for the fraction of x, and one that multiplies by 2 to its floor."""
+    every_lane = x, "i16 -1", "i32 4"
+    fraction = x.intrinsic("x86.avx512.mask.reduce.ps.512", x, f"i32 {_ROUND_DOWN}", *every_lane)
+    return x.intrinsic(
+        "x86.avx512.mask.scalef.ps.512", _polynomial(fraction, _fitted(np.exp2, 0, 1, 5)), x, *every_lane
+    )
 
 
 def _tanh(x: Vector) -> Vector:
@@ -42,7 +60,7 @@ def _tanh(x: Vector) -> Vector:
 
 
 def _tanh_of_softplus(x: Vector) -> Vector:
-    e = _exp(x, largest=20)
+    e = _exp(x.min(20))
     return e * (e + 2) / e.fma(e + 2, 2)
 
 
