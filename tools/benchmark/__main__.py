@@ -6,7 +6,9 @@ import sys
 from functools import partial
 from pathlib import Path
 from statistics import median
+from unittest.mock import patch
 
+from darkparse.export import int8
 from tools import benchmark
 from tools.benchmark.chart import draw_chart
 from tools.benchmark.material import VIDEO, add_keep_option, open_material
@@ -65,9 +67,7 @@ class Benchmark:
             lower = {f"{label} default": label for label in WITH_LOWER_DEFAULTS if label in engines}
             for label, same in (lower | {"darkparse int16": "darkparse"}).items():
                 contenders[label] = self.forward_words(engines[same], name, nets[name], lower=True)
-            peers = [
-                label for label in contenders if not label.startswith("darkparse")
-            ]  # each lacks some layer or other
+            peers = [label for label in contenders if not label.startswith("darkparse")]  # each lacks some layer
             turns = race({label: words for label, words in contenders.items() if words}, self.rounds, optional=peers)
             peers, work = [label for label in peers if label in turns], f"{name} at {nets[name][0]}x{nets[name][1]}"
             self.forward_results[name, nets[name]] = (
@@ -87,7 +87,9 @@ class Benchmark:
     def int8(self):
         for name in self.chosen(NETS):
             size, samples = NETS[name], self.material.images(4)
-            model = self.material.converted(name, size, "_int8", precision="int8", calibrate=samples)
+            # The noise of generated weights means nothing, so all their inner layers are quantized, as by NNCF.
+            with patch.object(int8, "MAX_NOISE", 1e3 if self.material.is_generated(name) else int8.MAX_NOISE):
+                model = self.material.converted(name, size, "_int8", precision="int8", calibrate=samples)
             on_our_file = partial(words_for, "forward", self.threads, model=model, size=size)
             contenders = {
                 "darkparse int8": on_our_file(engine="darkparse"),

@@ -56,6 +56,9 @@ class Material:
             path.with_suffix(".weights").write_bytes(random_weights(read_network(path)))
         return path
 
+    def is_generated(self, name):
+        return self.cfg(name).parent == self.folder
+
     def converted(self, name, size, label="", **options):
         path = self.folder / f"{name}_{size[0]}x{size[1]}{label}.onnx".replace("-", "_")
         if not path.exists():
@@ -85,7 +88,7 @@ class Material:
 
     def conf(self, name):
         """Generated weights score at random, so their threshold is set for about 20 boxes an image."""
-        if self.cfg(name).parent != self.folder:
+        if not self.is_generated(name):
             return 0.25
         model, paths = darkparse.load(self.cfg(name), tune=False), sorted(self.images(4).iterdir())
         scores = np.concatenate([model.detect(path, 0.01).confidence for path in paths])
