@@ -22,7 +22,7 @@ def command(device: tuple[str, ...]) -> None:
 
     click.echo(findings.heading())
     is_sound = True
-    for finding in chain(findings.libraries(), findings.features(), map(findings.device, device or findings.DEVICES)):
+    for finding in chain(findings.installation(), map(findings.device, device or findings.DEVICES)):
         click.echo(printable(f"{finding.subject:12} {finding.state:7} {finding.detail}"))
         is_sound &= finding.state == "ok" or not (finding.is_fault or finding.subject in device)
     click.get_current_context().exit(not is_sound)

@@ -1,14 +1,17 @@
 """The lines of the report. Each check runs in a process of its own, so a crash is a finding too."""
 
 import json
+import os
 import platform
 import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from importlib import metadata
+from itertools import chain
 from typing import Literal, NamedTuple
 
 DEVICES = ("cpu", "cuda", "tensorrt", "webgpu")
@@ -45,21 +48,21 @@ def heading() -> str:
     return f"darkparse {metadata.version('darkparse')}, Python {platform.python_version()}, {platform.platform()}"
 
 
-def libraries() -> Iterator[Finding]:
-    for subject, (code, packages) in _LIBRARIES.items():
-        found = list(_installed(packages.split()))
-        result = _python("-c", code)
-        if result.returncode:
-            yield Finding(subject, "failed", _last_words(result))
-        elif len(found) > 1:
-            remedy = "overwrite each other's files. If that gives trouble, uninstall them all and install one."
-            yield Finding(subject, "ok", f"Loaded it. {' and '.join(found)} {remedy}")
-        else:
-            yield Finding(subject, "ok", f"Loaded {found[0] if found else 'a build of your own'}.")
+def installation() -> Iterator[Finding]:
+    """The libraries, then the features. These run side by side, unlike devices, which may share a card's memory."""
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from chain(pool.map(library, _LIBRARIES), pool.map(feature, _FEATURES))
 
 
-def features() -> Iterator[Finding]:
-    return map(feature, _FEATURES)
+def library(name: str) -> Finding:
+    code, packages = _LIBRARIES[name]
+    found, result = list(_installed(packages.split())), _python("-c", code)
+    if result.returncode:
+        return Finding(name, "failed", _last_words(result))
+    if len(found) > 1:
+        remedy = "overwrite each other's files. If that gives trouble, uninstall them all and install one."
+        return Finding(name, "ok", f"Loaded it. {' and '.join(found)} {remedy}")
+    return Finding(name, "ok", f"Loaded {found[0] if found else 'a build of your own'}.")
 
 
 def feature(name: str) -> Finding:

@@ -6,7 +6,7 @@ import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
-from importlib import import_module, metadata
+from importlib import import_module
 from pathlib import Path
 
 from darkparse.errors import DeviceError
@@ -145,6 +145,8 @@ def _load(name: str, version: int, remedy: str) -> ctypes.CDLL:
 
 def _preload_from_packages(cuda: int) -> None:
     """An extra's libraries are not on the library path. Without the extra, onnxruntime would print what it misses."""
+    from importlib import metadata  # slow to import
+
     with suppress(metadata.PackageNotFoundError):
         metadata.version(f"nvidia-cudnn-cu{cuda}")
         onnxruntime.preload_dlls(directory="")  # "" means NVIDIA's packages
