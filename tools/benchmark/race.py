@@ -39,8 +39,8 @@ def race(contenders, rounds, copies=None, optional=()):
         teams = {name: [start(name) for _ in range((copies or {}).get(name, 1))] for name in contenders}
         teams = {name: team for name, team in teams.items() if all(team)}
         turns = {name: [] for name in teams}
-        for _ in range(rounds):
-            for name, team in teams.items():
+        for number in range(rounds):
+            for name, team in list(teams.items())[:: (-1) ** number]:  # a process gains from memory just freed
                 time.sleep(_SETTLE_SECONDS)
                 for process in team:
                     process.stdin.write("\n")
