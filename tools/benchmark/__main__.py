@@ -30,7 +30,7 @@ ENGINES |= {"ncnn": "ncnn", "MNN": "mnn"}
 WITHOUT_AVX512 = {
     "NPY_DISABLE_CPU_FEATURES": "X86_V4 AVX512_ICL AVX512_SPR AVX512_SKX",
     "ONEDNN_MAX_CPU_ISA": "AVX2",
-    "OPENCV_CPU_DISABLE": "AVX512_SKX",
+    "OPENCV_CPU_DISABLE": "AVX512-SKX",
 }
 WITH_LOWER_DEFAULTS = ("OpenVINO", "ncnn", "MNN")
 
@@ -60,11 +60,10 @@ class Benchmark:
 
     def forward(self, nets=NETS):
         for name in self.chosen(nets):
-            engines = self.engines | (
-                {"LiteRT": "litert"} if name in DEPTHWISE_NETS and self.engines is ENGINES else {}
-            )
+            is_limited = self.engines is not ENGINES  # to AVX2, where each engine's default is fp32
+            engines = self.engines | ({"LiteRT": "litert"} if name in DEPTHWISE_NETS and not is_limited else {})
             contenders = {label: self.forward_words(engine, name, nets[name]) for label, engine in engines.items()}
-            lower = {f"{label} default": label for label in WITH_LOWER_DEFAULTS if label in engines}
+            lower = {f"{label} default": label for label in WITH_LOWER_DEFAULTS if not is_limited}
             for label, same in (lower | {"darkparse int16": "darkparse"}).items():
                 contenders[label] = self.forward_words(engines[same], name, nets[name], lower=True)
             peers = [label for label in contenders if not label.startswith("darkparse")]  # each lacks some layer
