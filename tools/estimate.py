@@ -77,7 +77,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["loops", "cores"])
     parser.add_argument("nets", nargs="*", default=["yolov2", "yolov4-tiny"])
-    parser.add_argument("--mca", default="llvm-mca", help="the program")
+    parser.add_argument("--mca", default="llvm-mca", help="the program, from LLVM 22 or later")
     add_keep_option(parser)
     arguments = parser.parse_args()
     codegen.leave_loops_as_written()
