@@ -9,7 +9,6 @@ from darkparse import binding, dnn
 from darkparse.errors import ModelError
 from tests import spots
 from tests.nets import write_model
-from tests.server.test_server import ask, running
 
 BODY = (
     "[net]\nwidth=32\nheight=32\nchannels=3\n[maxpool]\nsize=8\nstride=8\npadding=0\n"
@@ -47,6 +46,9 @@ def test_a_command_fails(cli, cfg, here, command):
 
 
 def test_the_server_says_why(cfg):
+    pytest.importorskip("starlette", reason="needs the serve extra")
+    from tests.server.test_server import ask, running
+
     with running(darkparse.load(cfg, threads=1)) as port:
         status, answer = ask(port, "/detect", cv2.imencode(".png", spots.spotted(5))[1].tobytes())
     assert status == 500 and MESSAGE in answer["error"]
